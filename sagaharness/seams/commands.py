@@ -71,9 +71,7 @@ class Commands:
             simulation.scheduler.abort(mistake)
         call = Call(route, {} if isinstance(command, str) else fields_of(command), None)
         call.command = command
-        if route.participant is None:
-            call.work = (route.stub_answer, (call,), {})
-        else:
+        if route.participant is not None:
             call.work = (getattr(fakes[route.participant], route.method), (command,), {})
         return call
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from sagaharness.model.errors import SetupError
 from sagaharness.simulation.loop import VirtualLoop
 from sagaharness.simulation.patches import Patch
-from sagaharness.simulation.scheduler import Scheduler, current
+from sagaharness.simulation.scheduler import Scheduler, active, current
 from sagaharness.simulation.source import calling_line
 
 Address = tuple[str, int | None]
@@ -76,7 +76,7 @@ def _end(scheduler: Scheduler, message: str) -> NoReturn:
 
 def _guarding() -> Scheduler | None:
     """The run behind this code, which may be on a real thread that the run made."""
-    return current() or (Scheduler.active if hasattr(threading.current_thread(), "_made_by_run") else None)
+    return current() or (active.scheduler if hasattr(threading.current_thread(), "_made_by_run") else None)
 
 
 def _check(scheduler: Scheduler, address: Any) -> None:

@@ -31,7 +31,6 @@ class Stub(Uncopied):
         known, method = self._routes.methods.setdefault(self._path, {}), self._method
         route = known.get(method) or known.setdefault(method, self._routes.method(self._path, method, None))
         call = Call(route, route.shape.bind(args, kwargs), None)
-        call.work = (route.stub_answer, (call,), {})
         loop = _get_running_loop()
         if loop is None or self._simulation.scheduler.process is None:
             return self._simulation.exchange.call(call)

@@ -43,7 +43,7 @@ def could_be_an_undo(call: Call) -> bool:
 
 def key_of(call: Call) -> str | None:
     """The argument or HTTP header that seems to hold an idempotency key."""
-    headers = (name for request in call.work[1] for name, _ in request.headers) if " /" in call.name else ()
+    headers = (name for name, _ in call.work[1][0].headers) if " /" in call.name and call.work else ()
     names = [name for name in (*call.args, *headers) if isinstance(name, str)]
     return next((name for name in names if re.search(r"idempot|dedup|^key$", name.lower())), None)
 

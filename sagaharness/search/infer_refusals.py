@@ -15,7 +15,7 @@ NO_REFUSALS = (AssertionError, LookupError, AttributeError, TypeError, NotImplem
 
 def refusals_in_fake(call: Call) -> Iterator[type]:
     """The exceptions that the fake's method names; for a command, the replies other than the one that it gave."""
-    method = call.work[0]
+    method = call.work and call.work[0]
     owner, name = getattr(method, "__self__", None), getattr(method, "__name__", "")
     # An override may leave the declining to the method that it extends.
     functions = [vars(base)[name] for base in type(owner).__mro__ if name in vars(base)] or [method]

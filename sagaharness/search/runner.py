@@ -61,9 +61,11 @@ class Runner:
                 if parts is not None:
                     self.machine.look_at(simulation.host.saga)
                     simulation.history.machine_parts = frozenset(parts)
-                return judgement
             finally:
                 simulation.close()
+            if not (tracing or judgement.violations):
+                simulation.discard()
+        return judgement
 
     def examine(self, simulation: Simulation, baseline: Callable[[], Baseline | None]) -> Judgement:
         """Judge a run as it stands."""

@@ -24,7 +24,7 @@ from sagaharness.simulation import (
 from sagaharness.simulation.ctrl_c import CtrlC, uninterrupted
 from sagaharness.simulation.native import Override, Redirection, real_ident, twin
 from sagaharness.simulation.patches import Patch, Patchwork, in_runs
-from sagaharness.simulation.scheduler import Scheduler
+from sagaharness.simulation.scheduler import active
 from sagaharness.simulation.watchdog import Watchdog
 
 PATCHES: list[Patch] = [
@@ -54,7 +54,7 @@ def _prepare() -> list[Redirection | Override]:
 
 def _stop_run(error: BaseException) -> None:
     """Raise it from the harness's own method. In a run that is being unwound, return, so that it waits."""
-    scheduler = Scheduler.active
+    scheduler = active.scheduler
     if scheduler is None or scheduler.thread != real_ident():
         raise error
     if not scheduler.closed:

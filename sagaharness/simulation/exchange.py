@@ -6,7 +6,6 @@ import asyncio
 from asyncio.events import _get_running_loop
 from collections import deque
 from collections.abc import Hashable
-from datetime import datetime
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,7 +15,7 @@ from sagaharness.model.eligibility import CRASHES, why_not
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Fault
 from sagaharness.model.undoing import is_undo
-from sagaharness.model.values import copied, hashable, only_atoms
+from sagaharness.model.values import ATOMS, copied, hashable
 from sagaharness.simulation import running_loop
 from sagaharness.simulation.injector import Injector, Work
 from sagaharness.simulation.native import real_ident
@@ -34,8 +33,9 @@ if TYPE_CHECKING:
 class Exchange:
     """A call's `work` is a function with its arguments: what the participant does when the call lands."""
 
-    def __init__(self, simulation: Simulation, origin: datetime) -> None:
-        self.simulation, self.origin = simulation, origin
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation, self.host, self.patience = simulation, simulation.host, simulation.patience
+        self.origin = simulation.recipe.origin
         self.scheduler, self.history, self.world = simulation.scheduler, simulation.history, simulation.world
         self.prompt: deque[Work] = deque()
         """Answered as soon as the saga waits."""
@@ -43,6 +43,8 @@ class Exchange:
         self.injector = Injector(self.scheduler, self.history, self.world, self.prompt)
         self.states = States(self.history, self.world)
         self.injected: dict[int, BaseException] = {}
+        self.raised: list[BaseException] = []
+        """By the participants themselves."""
         self._tries: dict[Hashable, list[Call]] = {}
         self.automatic = False
         """Whether calls are answered as they come, or one by one when the test says so."""
@@ -52,7 +54,7 @@ class Exchange:
 
     def call(self, call: Call) -> Any:
         """Make a call that blocks its caller."""
-        scheduler, process = self.scheduler, self.simulation.host.process
+        scheduler, process = self.scheduler, self.host.process
         if scheduler.process is not process or scheduler.thread != real_ident():
             return stray(self.simulation, call, self.call)
         if self._send(call):
@@ -68,7 +70,7 @@ class Exchange:
 
     async def call_async(self, call: Call) -> Any:
         scheduler = self.scheduler
-        if scheduler.process is not self.simulation.host.process or scheduler.thread != real_ident():
+        if scheduler.process is not self.host.process or scheduler.thread != real_ident():
             value = stray(self.simulation, call, self.call)
             return await value if type(value) is CoroutineType else value
         loop: Any = asyncio.get_running_loop()
@@ -89,7 +91,7 @@ class Exchange:
     def publish(self, call: Call) -> None:
         """Send a command. Its reply comes back as an event."""
         scheduler = self.scheduler
-        if scheduler.process is not self.simulation.host.process or scheduler.thread != real_ident():
+        if scheduler.process is not self.host.process or scheduler.thread != real_ident():
             stray(self.simulation, call, self.publish)
             return
         self._send(call)
@@ -98,7 +100,7 @@ class Exchange:
         else:
             self.answer(call)
         if call.fault and call.fault.kind == "crash_after":
-            self.injector.carry_out(call.fault, call, self.simulation.host.crash)
+            self.injector.carry_out(call.fault, call, self.host.crash)
             if scheduler.running.dead:
                 scheduler.halt()
 
@@ -107,11 +109,13 @@ class Exchange:
         scheduler, history = self.scheduler, self.history
         if scheduler.closed:
             scheduler.refuse()
-        if len(history.calls) >= self.simulation.patience.checkpoint:
-            self.simulation.patience.review()
+        if len(history.calls) >= self.patience.checkpoint:
+            self.patience.review()
         route: Route = call.endpoint  # type: ignore[assignment]
-        if not only_atoms(map(type, call.args.values())):
-            call.args = {name: copied(value) for name, value in call.args.items()}
+        for value in call.args.values():
+            if type(value) not in ATOMS:
+                call.args = {name: copied(value) for name, value in call.args.items()}
+                break
         call.tick = history.tick = history.tick + 1
         call.micros, call.origin, call.epoch = scheduler.now, self.origin, len(history.restarts)
         history.calls.append(call)
@@ -138,7 +142,7 @@ class Exchange:
         return (self.automatic and not self.waiting) or self._is_prompt(call)
 
     def _is_prompt(self, call: Call) -> bool:
-        return call.endpoint.role == "store" or self.simulation.host.answers_at_once
+        return call.endpoint.role == "store" or self.host.answers_at_once
 
     def _queue(self, call: Call) -> None:
         if self._is_prompt(call):
@@ -165,7 +169,7 @@ class Exchange:
                 continue
             call.fault = fault
             if fault.kind == "crash_before" and (fault.after is None or call.endpoint.is_command):
-                self.injector.carry_out(fault, call, self.simulation.host.crash)
+                self.injector.carry_out(fault, call, self.host.crash)
                 self.scheduler.halt()
             return
 
@@ -230,10 +234,10 @@ class Exchange:
             case "crash_before" | "crash_after":
                 if fault.kind == "crash_after":
                     self.land(call)
-                injector.carry_out(fault, call, self.simulation.host.crash)
+                injector.carry_out(fault, call, self.host.crash)
             case "cancel":
                 reply = self.land(call)
-                if self.simulation.host.start_task is None:
+                if self.host.start_task is None:
                     call.fault = None
                     self._reply(call, reply)
                 else:
@@ -246,7 +250,7 @@ class Exchange:
         if states.stale and not self.in_flight:
             states.refresh()
         self.in_flight += 1
-        function, args, kwargs = call.work
+        function, args, kwargs = call.work or route.stub_work(call)
         raised = False
         try:
             value = function(*args, **kwargs)
@@ -257,6 +261,7 @@ class Exchange:
             if is_control_flow(error):
                 scheduler.abort(error)
             value, raised = error, True
+            self.raised.append(error)
         try:
             accepted = not raised and route.accepts(call, value)
         except SetupError as mistake:
@@ -320,7 +325,7 @@ class Exchange:
         return value
 
     def _cancel(self, call: Call, reply: tuple[Seen, Any, bool]) -> None:
-        if task := self.simulation.host.start_task:
+        if task := self.host.start_task:
             task.cancel()
         self.prompt.append((self._reply, (call, reply)))
 
@@ -330,10 +335,12 @@ class Exchange:
             self._reply_by_event(call, reply)
         elif (waiter := call.waiter) is None:
             return
-        elif type(waiter) is Waiter:
-            waiter.release()
-        elif not waiter.done():
-            waiter.set_result(None)
+        else:
+            call.waiter = None
+            if type(waiter) is Waiter:
+                waiter.release()
+            elif not waiter.done():
+                waiter.set_result(None)
 
     def _reply_by_event(self, call: Call, reply: tuple[Seen, Any, bool]) -> None:
         _, value, raised = reply
@@ -346,4 +353,4 @@ class Exchange:
             mistake.__cause__ = value
             self.scheduler.abort(mistake)
         for event in value if type(value) is list else () if value is None else (value,):
-            self.simulation.host.deliver(event, "reply", call)
+            self.host.deliver(event, "reply", call)

@@ -50,6 +50,10 @@ class Process:
         kind: Any = type(value)
         return self.wait_for(self.start_task(value)) if is_awaitable(kind) else value
 
+    def forget_loops(self) -> None:
+        self.loops.clear()
+        self._loop = None
+
     def reset_globals(self) -> None:
         for reset in self.resets:
             reset()

@@ -65,6 +65,10 @@ class Route(Endpoint):
     def is_stub_reply(self, event: Any) -> bool:
         return self.is_stub and self.returns is not None and name_of(event) == name_of(self.returns)
 
+    def stub_work(self, call: Call) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+        """What stands in for the `work` that a call to a stub lacks."""
+        return self.stub_answer, (call,), {}
+
     def stub_answer(self, call: Call) -> Any:
         option = "undo_returns" if self.role == "undo" else "returns"
         return None if self.returns is None else copied(produce(self.returns, call, option))

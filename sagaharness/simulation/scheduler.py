@@ -144,12 +144,10 @@ def _work() -> None:
 class Scheduler:
     """Runs jobs one at a time. A job that blocks keeps its fiber, and the next job gets another."""
 
-    active: Scheduler | None = None
-    simulation: Simulation
     hub: greenlet
 
-    def __init__(self, seed: int, on_clock: Callable[[int], None]) -> None:
-        self.seed, self.on_clock = seed, on_clock
+    def __init__(self, simulation: Simulation, tracing: bool) -> None:
+        self.simulation = simulation
         self.now = 0
         self.process: Process | None = None
         self.ready: deque[tuple[Process, Any, tuple[Any, ...] | None]] = deque()
@@ -158,7 +156,7 @@ class Scheduler:
         self.thread = 0
         self.failure: BaseException | None = None
         """Raised from the harness's own method, where the saga cannot catch it."""
-        self.tracing = False
+        self.tracing = tracing
         """Whether calls note their source line, which costs time and which only a report needs."""
         self.paused = False
         self.closed = False
@@ -180,7 +178,7 @@ class Scheduler:
     @property
     def random(self) -> Random:
         if self._random is None:
-            self._random = Random(self.seed)
+            self._random = Random(self.simulation.recipe.seed)
         return self._random
 
     def monotonic(self) -> float:
@@ -218,38 +216,35 @@ class Scheduler:
     def move_to(self, when: int) -> None:
         if when > self.now:
             self.now = when
-            self.on_clock(when)
+            self.simulation.show_clock()
 
     def drain(self) -> None:
         """Run until every fiber waits."""
         # The collector would run strangers' finalizers on a fiber, where their waits and sleeps count as the saga's.
         collects = gc.isenabled()
+        ready, idle = self.ready, _idle.fibers
         try:
             gc.disable()
-            self._run_ready()
+            while ready and not self.paused:
+                process, job, args = ready.popleft()
+                if process.dead:
+                    continue
+                if args is None:
+                    self.process = process
+                    job.switch()
+                else:
+                    fiber = idle.pop() if idle else _new_fiber()
+                    fiber.gr_context = process.context.copy()
+                    self.process = process
+                    fiber.switch(self, job, args)
+                self.process = None
+                if self.locks:
+                    self.locks.let_go()
+                if self.failure:
+                    raise self.failure
         finally:
             if collects:
                 gc.enable()
-
-    def _run_ready(self) -> None:
-        ready, idle = self.ready, _idle.fibers
-        while ready and not self.paused:
-            process, job, args = ready.popleft()
-            if process.dead:
-                continue
-            if args is None:
-                self.process = process
-                job.switch()
-            else:
-                fiber = idle.pop() if idle else _new_fiber()
-                fiber.gr_context = process.context.copy()
-                self.process = process
-                fiber.switch(self, job, args)
-            self.process = None
-            if self.locks:
-                self.locks.let_go()
-            if self.failure:
-                raise self.failure
 
     @uninterrupted
     def park(self) -> None:
@@ -276,9 +271,10 @@ class Scheduler:
         self.ready.appendleft((self.running, getcurrent(), None))
         self.park()
 
-    def perform(self, process: Process, job: Job, *args: Any) -> None:
+    def perform(self, process: Process, job: Job, args: tuple[Any, ...]) -> None:
         """Run one job, and what it starts, while all other work stands still."""
-        ready, paused, self.ready, self.paused = self.ready, self.paused, deque(), False
+        ready, paused = self.ready, self.paused
+        self.ready, self.paused = deque(), False
         self.ready.append((process, job, args))
         try:
             self.drain()
@@ -305,6 +301,17 @@ class Scheduler:
         raise Killed
 
 
+class _Active:
+    """Not an attribute of `Scheduler`: each change to a class makes Python forget how to reach its instances fast."""
+
+    def __init__(self) -> None:
+        self.scheduler: Scheduler | None = None
+
+
+active = _Active()
+"""Holds the scheduler of the run that is entered."""
+
+
 def _new_fiber() -> greenlet:
     fiber = greenlet(_work)
     fiber.switch()
@@ -313,7 +320,7 @@ def _new_fiber() -> greenlet:
 
 def current() -> Scheduler | None:
     """The scheduler whose fiber is running this code, if any."""
-    scheduler = Scheduler.active
+    scheduler = active.scheduler
     if scheduler is not None and scheduler.process is not None and scheduler.thread == real_ident():
         return scheduler
     return None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from datetime import datetime, timedelta
 from typing import Any, Protocol
-from weakref import WeakSet
+from weakref import WeakSet, proxy
 
 from greenlet import getcurrent
 
@@ -27,7 +27,7 @@ from sagaharness.simulation.native import real_ident
 from sagaharness.simulation.patches import Patch, apply
 from sagaharness.simulation.patience import Patience
 from sagaharness.simulation.process import Process
-from sagaharness.simulation.scheduler import Scheduler, Timer, micros
+from sagaharness.simulation.scheduler import Scheduler, Timer, active, micros
 from sagaharness.simulation.unwinding import unwind
 
 
@@ -60,12 +60,11 @@ class Simulation:
         """What the world does, sync or async, as the run ends."""
         self.recipe = recipe
         self.history = History()
-        self.scheduler = Scheduler(recipe.seed, self._show_clock)
-        self.scheduler.simulation, self.scheduler.tracing = self, tracing
+        self.scheduler = Scheduler(self, tracing)
         self.world = Process(self.scheduler, self.history, copy_context(), remote=True)
         self.patience = Patience(self.scheduler, self.history)
-        self.exchange = Exchange(self, recipe.origin)
         self.host = Host(self)
+        self.exchange = Exchange(self)
         self.participants: dict[str, Any] = {}
         """The fakes themselves."""
         self.provided: dict[str, Any] = {}
@@ -93,10 +92,10 @@ class Simulation:
         except BaseException:
             environment.__exit__()
             raise
-        self._outer.append(Scheduler.active)
-        Scheduler.active = scheduler
+        self._outer.append(active.scheduler)
+        active.scheduler = scheduler
         scheduler.hub, scheduler.thread = getcurrent(), real_ident()
-        self._show_clock(scheduler.now)
+        self.show_clock()
         return self
 
     @uninterrupted
@@ -107,16 +106,16 @@ class Simulation:
                 self.scheduler.locks.let_go()
             if not self.scheduler.closed:
                 _left_open.add(self)
-            Scheduler.active = outer = self._outer.pop()
+            active.scheduler = outer = self._outer.pop()
             if self._undo and not self._outer:
                 apply(self._undo)
             if outer:
-                outer.on_clock(outer.now)
+                outer.simulation.show_clock()
         finally:
             environment.__exit__()
 
-    def _show_clock(self, now: int) -> None:
-        environment.wall_clock.unix_micros = self.recipe.unix_micros + now
+    def show_clock(self) -> None:
+        environment.wall_clock.unix_micros = self.recipe.unix_micros + self.scheduler.now
         self.exchange.states.stale = True
 
     @uninterrupted
@@ -147,7 +146,7 @@ class Simulation:
     def perform(self, job: Callable[..., Any], *args: Any) -> Any:
         """Run the test's own code, sync or async, on the run's clock."""
         results: list[Any] = []
-        self.scheduler.perform(self.world, _keep_result, results, self.world, job, args)
+        self.scheduler.perform(self.world, _keep_result, (results, self.world, job, args))
         while not results and (timer := self.scheduler.next_timer()) and timer.process is self.world:
             self.scheduler.fire_next_timer()
             self.scheduler.drain()
@@ -316,6 +315,21 @@ class Simulation:
             with self:
                 scheduler.paused = False
                 unwind(self.world, (self.world, *self.host.processes))
+
+    def discard(self) -> None:
+        """Cut the cycles of a closed run, so that it is freed at once and not by the collector, which costs more.
+
+        Its history stays whole, but for tracebacks. A proxy that a global has kept still finds a closed run.
+        """
+        scheduler, exchange, host = self.scheduler, self.exchange, self.host
+        scheduler.simulation = exchange.simulation = host.simulation = proxy(self)
+        host.saga = host.entry = None
+        self.participants = self.provided = {}
+        scheduler.timers.clear()
+        for process in self.world, *host.processes:
+            process.forget_loops()
+        for error in *exchange.raised, *exchange.injected.values():
+            BaseException.with_traceback(error, None)
 
 
 def _keep_result(results: list[Any], world: Process, job: Callable[..., Any], args: tuple[Any, ...]) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from sagaharness.model.call import Call
 from sagaharness.model.errors import SetupError
 from sagaharness.simulation.native import real_ident
-from sagaharness.simulation.scheduler import Scheduler
+from sagaharness.simulation.route import Route
+from sagaharness.simulation.scheduler import active
 
 if TYPE_CHECKING:
     from sagaharness.simulation.simulation import Simulation
@@ -19,9 +20,9 @@ def stray(simulation: Simulation, call: Call, send: Callable[[Call], Any]) -> An
     scheduler = simulation.scheduler
     if scheduler.closed and (scheduler.process is not None or simulation.is_paused):
         scheduler.refuse()
-    if scheduler.process is None and Scheduler.active is not scheduler and not scheduler.closed:
+    if scheduler.process is None and active.scheduler is not scheduler and not scheduler.closed:
         return _as_saga(simulation, lambda: send(call))
-    function, args, kwargs = call.work
+    function, args, kwargs = call.work or cast(Route, call.endpoint).stub_work(call)
     if scheduler.thread != real_ident() and not scheduler.closed:
         simulation.history.doubt(
             f"{call.name} was called from a raw thread that was started before the run, which the harness cannot "

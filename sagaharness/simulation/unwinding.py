@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import count
 from traceback import clear_frames
 
@@ -39,7 +38,7 @@ def unwind(world: Process, processes: Sequence[Process]) -> None:
             for loop in [loop for process in processes for loop in process.loops]:
                 for task in list(loop.tasks):
                     start_afresh(None)
-                    scheduler.perform(world, partial(_end, task, loop))
+                    scheduler.perform(world, _end, (task, loop))
                 if under_anyio := sys.modules.get("sagaharness.simulation.under_anyio"):
                     under_anyio.forget(loop)
                 loop.forget_work()

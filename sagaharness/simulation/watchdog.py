@@ -13,7 +13,7 @@ from types import FrameType
 from sagaharness.model.errors import SetupError
 from sagaharness.simulation.ctrl_c import CtrlC
 from sagaharness.simulation.eviction import Killed, evict
-from sagaharness.simulation.scheduler import Scheduler, current
+from sagaharness.simulation.scheduler import Scheduler, active, current
 from sagaharness.simulation.source import line_in
 
 SETTING = "SAGAHARNESS_WATCHDOG"
@@ -75,7 +75,7 @@ class Watchdog:
                 return
 
     def _look(self) -> None:
-        scheduler = Scheduler.active
+        scheduler = active.scheduler
         if scheduler is None or (process := scheduler.process) is None:
             return
         progress = weakref.ref(scheduler), process.history.tick, scheduler.closed and scheduler.serial

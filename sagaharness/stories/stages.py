@@ -104,7 +104,7 @@ class VirtualStage:
         else:
             # The event before slept past this one. Only the wall clock goes back; timers keep their distance.
             self.recipe.unix_micros += gap
-            scheduler.on_clock(scheduler.now)
+            self.simulation.show_clock()
 
     def conclude(self, result: StoryResult) -> None:
         for death in *self.simulation.history.deaths, *self.simulation.host.process.unseen_deaths():

@@ -84,9 +84,8 @@ class Gateway:
             call = site.call(request)
         except SetupError as mistake:
             self.scheduler.abort(mistake)
-        route: Any = call.endpoint
-        server = self.servers.get(site.name)
-        call.work = (server.serve, (request,), {}) if server else (route.stub_answer, (call,), {})
+        if server := self.servers.get(site.name):
+            call.work = (server.serve, (request,), {})
         return call
 
     @contextmanager
