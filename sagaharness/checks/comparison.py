@@ -29,24 +29,23 @@ def differences(action: Call, undo: Call, *, lenient: bool = False) -> list[str]
     return unlike and _differences(action, undo, unlike, lenient)
 
 
+def _differing(path: Path, one: Any, other: Any, action: Call, undo: Call, lenient: bool) -> Iterator[Path]:
+    name, key = path[-1], action.endpoint.step and action.endpoint.step.key
+    if name == key or same(one, other) or (is_incidental(name, other, undo) and (lenient or name not in ORDINALS)):
+        return
+    if len(path) == 1 and (name_of(one), name_of(other)) == (action.name, undo.name):
+        return  # The field by which a dict says which command it is.
+    if lenient and (REMARK.fullmatch(str(name)) or (len(path) > 1 and _is_blank(one))):
+        return
+    ours, theirs = _record(one), _record(other)
+    if ours is None or theirs is None or len(path) > DEEPEST:
+        yield path
+        return
+    for field in ours.keys() & theirs.keys():
+        yield from _differing((*path, field), ours[field], theirs[field], action, undo, lenient)
+
+
 def _differences(action: Call, undo: Call, unlike: list[str], lenient: bool) -> list[str]:
-    key = action.endpoint.step.key if action.endpoint.step else None
-
-    def differing(path: Path, one: Any, other: Any) -> Iterator[Path]:
-        name = path[-1]
-        if name == key or same(one, other) or (is_incidental(name, other, undo) and (lenient or name not in ORDINALS)):
-            return
-        if len(path) == 1 and (name_of(one), name_of(other)) == (action.name, undo.name):
-            return  # The field by which a dict says which command it is.
-        if lenient and (REMARK.fullmatch(str(name)) or (len(path) > 1 and _is_blank(one))):
-            return
-        ours, theirs = _record(one), _record(other)
-        if ours is None or theirs is None or len(path) > DEEPEST:
-            yield path
-            return
-        for field in ours.keys() & theirs.keys():
-            yield from differing((*path, field), ours[field], theirs[field])
-
     def forgiven(name: str, paths: list[Path]) -> bool:
         value = undo.args[name]
         if action.live_args[name] is undo.live_args[name]:
@@ -55,8 +54,12 @@ def _differences(action: Call, undo: Call, unlike: list[str], lenient: bool) -> 
             return any(not (each in found or POSITIONAL.fullmatch(each)) for each in undo.args.keys() & action.args)
         return not is_number(value) and reference(value) in parts(action.result)
 
-    named = (name for name in unlike if not POSITIONAL.fullmatch(name))
-    found = {name: paths for name in named if (paths := list(differing((name,), action.args[name], undo.args[name])))}
+    found = {
+        name: paths
+        for name in unlike
+        if not POSITIONAL.fullmatch(name)
+        and (paths := list(_differing((name,), action.args[name], undo.args[name], action, undo, lenient)))
+    }
     return [name for name, paths in found.items() if not (lenient and forgiven(name, paths))]
 
 

@@ -53,7 +53,7 @@ def _blocks(failed: Call, first_failure: Call, ledger: Ledger) -> bool:
     match failed.endpoint.role, failed.endpoint.step:
         case "undo", _:
             # A service that turns down an undo for something it never did has blocked nothing.
-            return failed.fault is not None or bool(ledger.matcher.aims(failed))
+            return failed.fault is not None or bool(ledger.matcher.aims[failed])
         case "action", step if step:
             return step.kind == "retriable" or (past_pivot and step.kind != "best_effort")
         case "read", _:

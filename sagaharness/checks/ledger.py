@@ -112,7 +112,7 @@ class Ledger:
         return any(u.took_effect and u.landed < effect.tick and not differences(effect.call, u) for u in undos)
 
     def _undo(self, call: Call, tick: int, accepted: bool, changed: bool) -> None:
-        aims = self.matcher.aims(call)
+        aims = self.matcher.aims[call]
         if not aims:
             self.strays.append((call, changed))
             return
@@ -144,13 +144,12 @@ class Ledger:
             self.violations.append(Violation("not_idempotent", "undo_twice", undo, first))
 
     def _attach_undos(self) -> None:
-        by_call, aims = self.by_call, self.matcher.aims
-        for undo in self.history.calls:
-            if undo.endpoint.role == "undo":
-                for aim in aims(undo):
-                    for effect in by_call.get(aim, ()):
-                        if not effect.undos or effect.undos[-1] is not undo:
-                            effect.undos.append(undo)
+        by_call = self.by_call
+        for undo, aims in self.matcher.aims.items():
+            for aim in aims:
+                for effect in by_call.get(aim, ()):
+                    if not effect.undos or effect.undos[-1] is not undo:
+                        effect.undos.append(undo)
         # An undo that showed no change when it landed has worked all the same if the state is back at the end.
         for effect in self.effects:
             if effect.undos and not effect.undone and effect.shown and self.is_back(effect.call.endpoint.participant):

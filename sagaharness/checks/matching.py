@@ -27,16 +27,13 @@ class Matcher:
             self.actions, self.undos = _playing("action", history), _playing("undo", history)
         self.mismatches: dict[Call, list[str]] = {}
         """For an undo that was handed an action's result, the arguments in which it still differs."""
-        self._aims: dict[Call, list[Call]] = {}
         self._by_result: dict[str, Index] = {}
         self._by_value: dict[str, Index] = {}
-
-    def aims(self, undo: Call) -> list[Call]:
-        """The tries of an action, sent before this undo, that it would take back."""
-        found = self._aims.get(undo)
-        if found is None:
-            found = self._aims[undo] = self._find(undo)
-        return found
+        self.aims: dict[Call, list[Call]] = {}
+        """For each undo in order, the tries of an action, sent before it, that it would take back."""
+        for call in history.calls:
+            if call.endpoint.role == "undo":
+                self.aims[call] = self._find(call)
 
     def _find(self, undo: Call) -> list[Call]:
         handed: list[Call] = []
@@ -49,6 +46,8 @@ class Matcher:
             if step.match:
                 agreeing += (action for action in _before(undo, tries) if matches(step, action, undo))
             elif len(tries) == 1 and _plainly_agree(tries[0], undo):
+                if len(steps) == 1:
+                    return tries
                 agreeing += tries
             elif by_result := self._handed(tries, undo):
                 handed += by_result
@@ -170,8 +169,9 @@ def _plainly_agree(action: Call, undo: Call) -> bool:
     """The common case, decided without a look inside any value."""
     if action.result is not None or undo.args is not undo.live_args or undo.handle is not None:
         return False
-    known = action.args
-    for name, value in undo.args.items():
-        if name in known and known[name] is not value and not (type(known[name]) in ATOMS and known[name] == value):
+    ours, theirs = action.args, undo.args
+    for name in theirs:
+        value = ours.get(name, other := theirs[name])
+        if value is not other and not (type(value) in ATOMS and value == other):
             return False
     return True

@@ -23,7 +23,7 @@ def repeated_undos(ledger: Ledger) -> Iterator[Violation]:
             continue
         sent: dict[Hashable, list[Call]] = {}
         for undo in undos:
-            aims = ledger.matcher.aims(undo)
+            aims = ledger.matcher.aims[undo]
             earlier = sent.setdefault((undo.epoch, _gist(undo, aims), tuple(aims)), [])
             done = [other for other in earlier if _known_done(other, undo) and not _news_between(other, undo, ledger)]
             if done and len(done) >= _copies_needed(undo, done[-1], ledger):
@@ -40,7 +40,7 @@ def _gist(undo: Call, aims: list[Call]) -> Hashable:
 
 def _copies_needed(undo: Call, earlier: Call, ledger: Ledger) -> int:
     """Tries that nothing tells apart take an undo each, and those undos look alike."""
-    aims = ledger.matcher.aims(undo)
+    aims = ledger.matcher.aims[undo]
     if not aims:
         return max((len(effect.undos) for effect in ledger.effects if undo in effect.undos), default=0)
     effects = {effect for aim in aims for effect in ledger.by_call.get(aim, ())}

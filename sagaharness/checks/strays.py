@@ -26,8 +26,8 @@ def misdirected(ledger: Ledger, left: Collection[Call]) -> Iterator[Violation]:
     """`left` holds the actions that stand and should not."""
     matcher = ledger.matcher
     for undo, names in matcher.mismatches.items():
-        aims = matcher.aims(undo)
-        shares = [other for other in matcher.mismatches if other.took_effect and matcher.aims(other) == aims]
+        aims = matcher.aims[undo]
+        shares = [other for other in matcher.mismatches if other.took_effect and matcher.aims[other] == aims]
         if undo.landed and not _adds_up([effect.call for effect in ledger.effects if effect.call in aims], shares):
             yield Violation("asymmetric", "other_arguments", undo, aims[0], names)
     blamed = set()
@@ -56,7 +56,7 @@ def _may_be_a_precaution(undo: Call, tries: list[Call], ledger: Ledger) -> bool:
     """After a restart, or for a try that gave `match` no result to go by."""
     if ledger.history.restarts:
         return True
-    claimed = {aim for other in ledger.matcher.undos[undo.name] for aim in ledger.matcher.aims(other)}
+    claimed = {aim for other in ledger.matcher.undos[undo.name] for aim in ledger.matcher.aims[other]}
     return any(not call.took_effect and call not in claimed for call in tries)
 
 

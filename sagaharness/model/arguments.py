@@ -71,21 +71,22 @@ def _item_of(call: Call, keep_ids: bool, without: Container[str]) -> Hashable:
     plain = {name: value for name, value in call.args.items() if name != key and name not in without}
     if all(map(_is_plainly_no_id_or_time, plain.values())) and not any(map(sounds_incidental, plain)):
         return frozenset(plain.items())
+    return hashable(_essence(comparable(plain), call, key, keep_ids))
 
-    def essence(value: Any) -> Any:
-        if isinstance(value, SimpleNamespace):
-            value = vars(value)
-        if isinstance(value, dict):
-            return {n: essence(v) for n, v in value.items() if n != key and not is_incidental(n, v, call)}
-        if isinstance(value, list | tuple):
-            return [essence(item) for item in value]
-        if keep_ids:
-            return value
-        if isinstance(value, str):
-            return UUID_TEXT.sub(FRESH, value) if len(value) >= 32 else value
-        return FRESH if isinstance(value, UUID) and value.version == 4 else value
 
-    return hashable(essence(comparable(plain)))
+def _essence(value: Any, call: Call, key: str | None, keep_ids: bool) -> Any:
+    if isinstance(value, SimpleNamespace):
+        value = vars(value)
+    if isinstance(value, dict):
+        kept = (name for name in value if name != key and not is_incidental(name, value[name], call))
+        return {name: _essence(value[name], call, key, keep_ids) for name in kept}
+    if isinstance(value, list | tuple):
+        return [_essence(item, call, key, keep_ids) for item in value]
+    if keep_ids:
+        return value
+    if isinstance(value, str):
+        return UUID_TEXT.sub(FRESH, value) if len(value) >= 32 else value
+    return FRESH if isinstance(value, UUID) and value.version == 4 else value
 
 
 def _is_plainly_no_id_or_time(value: Any) -> bool:

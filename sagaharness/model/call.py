@@ -49,7 +49,8 @@ class Call:
         "seen", "seen_tick", "source", "tick", "took_effect", "waiter", "work",
     )  # fmt: skip
 
-    def __init__(self, endpoint: Endpoint, args: dict[str, Any], work: Any) -> None:
+    def __init__(self, endpoint: Endpoint, args: dict[str, Any], work: Any = None) -> None:
+        """`work` is what the participant does when the call lands: a function, its args and kwargs. A stub has none."""
         self.endpoint = endpoint
         self.name = endpoint.name
         # `args` becomes a copy if anything in it is mutable.

@@ -69,7 +69,10 @@ def _is_constant(value: Any) -> bool:
     if kind is not tuple and not _is_frozen(kind):
         return kind in ATOMS or issubclass(kind, (Enum, Uncopied))
     parts = value if kind is tuple else (getattr(value, "__dict__", None) or fields_of(value)).values()
-    return all(map(_is_constant, [part for part in parts if type(part) not in ATOMS]))
+    for part in parts:  # noqa: SIM110  # `all` takes twice as long, and each argument of each call comes here.
+        if type(part) not in ATOMS and not _is_constant(part):
+            return False
+    return True
 
 
 @lru_cache(maxsize=1024)

@@ -69,7 +69,7 @@ class Commands:
             route = self.route(name_of(command), fakes)
         except SetupError as mistake:
             simulation.scheduler.abort(mistake)
-        call = Call(route, {} if isinstance(command, str) else fields_of(command), None)
+        call = Call(route, {} if isinstance(command, str) else fields_of(command))
         call.command = command
         if route.participant is not None:
             call.work = (getattr(fakes[route.participant], route.method), (command,), {})

@@ -50,7 +50,7 @@ class Link:
         if not (self.scope or self.simulation.lends_handles):
             return Call(route, route.shape.bind(args, kwargs), (function, args, kwargs))
         args, kwargs = tuple(map(self._as_given, args)), {name: self._as_given(value) for name, value in kwargs.items()}
-        call = Call(route, {name: _shown(value) for name, value in route.shape.bind(args, kwargs).items()}, None)
+        call = Call(route, {name: _shown(value) for name, value in route.shape.bind(args, kwargs).items()})
         call.work, call.handle = (function, args, kwargs), self.handle
         track(self.simulation, call, method, self.scope)
         return call
@@ -167,6 +167,8 @@ class Link:
 def watch(target: Any, name: str, routes: Routes, simulation: Simulation) -> Any:
     """What the saga is handed in place of `target`."""
     kind = type(target)
+    if proxy_class := routes.plain.get((name, kind)):
+        return proxy_class(Link(target, name, routes, simulation))
     if name not in routes.transactional:
         routes.drivers[name] = next((driver for driver, _ in held_by([target])), None)
         routes.transactional[name] = bool(routes.drivers[name]) or is_transaction(target)
@@ -175,7 +177,12 @@ def watch(target: Any, name: str, routes: Routes, simulation: Simulation) -> Any
     link = Link(target, name, routes, simulation)
     if routes.transactional[name]:
         link.enclose(None, None)
-    return function_for(target, "", proxy_for(link)) if kind in ROUTINES else proxy_for(link)
+    proxy = proxy_for(link)
+    if kind in ROUTINES:
+        return function_for(target, "", proxy)
+    if not link.scope:
+        routes.plain[name, kind] = type(proxy)
+    return proxy
 
 
 def _shown(value: Any) -> Any:

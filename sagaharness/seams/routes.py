@@ -1,7 +1,7 @@
 """The routes of one recipe, each worked out on first use and kept for all its runs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sagaharness.model.call import Call
@@ -16,7 +16,7 @@ STORE = "store"
 
 @dataclass(eq=False, kw_only=True)
 class MethodRoute(Route):
-    shape: Shape = UNKNOWN
+    shape: Shape = field(default_factory=lambda: UNKNOWN)
     hides_coroutine: bool = False
     driver: Any = None
 
@@ -36,6 +36,8 @@ class Routes:
         self.drivers: dict[str, Any] = {}
         """For each participant, the driver of the database that it holds, if any."""
         self.transactional: dict[str, bool] = {}
+        self.plain: dict[tuple[str, type], Any] = {}
+        """The proxy's class for each participant that needs nothing more, by its name and its fake's class."""
         self.inert: set[type] = set()
         """Types of returned value that no effect can slip through, unless the graph names their methods."""
         self._under: dict[str, list[str]] = {}

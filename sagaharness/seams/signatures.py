@@ -3,8 +3,8 @@
 import dis
 import inspect
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import FunctionType, MethodType
 from typing import Any
@@ -12,6 +12,9 @@ from weakref import WeakKeyDictionary
 
 Parameter = inspect.Parameter
 ANYTHING = inspect.Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
+MOST_PATTERNS = 1000
+
+Binder = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Shape:
     required: frozenset[str]
     variadic: bool
     counts: range
+    _binders: dict[Hashable, Binder] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, signature: inspect.Signature) -> "Shape":
@@ -41,28 +45,29 @@ class Shape:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments by name. Raises the `TypeError` that the function itself would."""
-        bound, position = {}, 0
-        # Twice as fast as `dict(zip(...))`, and every call comes through here.
-        for name in self.positional[: len(args)]:
-            bound[name] = args[position]
-            position += 1
-        if kwargs:
-            bound.update(kwargs)
-            if (
-                len(bound) == len(args) + len(kwargs)
-                and self.required <= bound.keys() <= self.signature.parameters.keys()
-            ):
-                return bound
-        elif len(args) == position == len(self.names):
-            return bound
-        if self.signature is not ANYTHING:
-            self.signature.bind(*args, **kwargs)
-        extra = range(len(self.positional), len(args))
-        return {f"arg{position}": args[position] for position in extra} | bound
+        pattern = (len(args), *kwargs) if kwargs else len(args)
+        return (self._binders.get(pattern) or self._binder(pattern, args, kwargs))(args, kwargs)
+
+    def _binder(self, pattern: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binder:
+        """Check this way of calling once, and keep a function that names its arguments."""
+        self.signature.bind(*args, **kwargs)
+        names = [*self.positional[: len(args)], *(f"arg{n}" for n in range(len(self.positional), len(args)))]
+        binder = _binder(tuple(names), bool(kwargs))
+        if len(self._binders) < MOST_PATTERNS:
+            self._binders[pattern] = binder
+        return binder
 
     def accepts(self, count: int) -> bool:
         """Whether it can be called with this many positional arguments and no more."""
         return count in self.counts
+
+
+@lru_cache(maxsize=1024)
+def _binder(names: tuple[str, ...], has_keywords: bool) -> Binder:
+    """A dict display, which is three times as fast as `dict(zip(...))`. The names are only quoted in it."""
+    items = [f"{name!r}: args[{position}]" for position, name in enumerate(names)] + ["**kwargs"] * has_keywords
+    binder: Binder = eval(f"lambda args, kwargs: {{{', '.join(items)}}}")
+    return binder
 
 
 UNKNOWN = Shape.of(ANYTHING)

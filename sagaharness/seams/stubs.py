@@ -30,7 +30,7 @@ class Stub(Uncopied):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         known, method = self._routes.methods.setdefault(self._path, {}), self._method
         route = known.get(method) or known.setdefault(method, self._routes.method(self._path, method, None))
-        call = Call(route, route.shape.bind(args, kwargs), None)
+        call = Call(route, route.shape.bind(args, kwargs))
         loop = _get_running_loop()
         if loop is None or self._simulation.scheduler.process is None:
             return self._simulation.exchange.call(call)

@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 
 class Exchange:
-    """A call's `work` is a function with its arguments: what the participant does when the call lands."""
-
     def __init__(self, simulation: Simulation) -> None:
         self.simulation, self.host, self.patience = simulation, simulation.host, simulation.patience
         self.origin = simulation.recipe.origin
@@ -63,7 +61,10 @@ class Exchange:
             self._queue(call)
         if call.reply is None:
             call.waiter = Waiter(scheduler)
-            call.waiter.wait()
+            try:
+                call.waiter.wait()
+            finally:
+                call.waiter = None
         elif process.dead:
             scheduler.halt()
         return self._receive(call)
@@ -83,7 +84,10 @@ class Exchange:
             self._queue(call)
         if call.reply is None:
             call.waiter = loop.create_future()
-            await call.waiter
+            try:
+                await call.waiter
+            finally:
+                call.waiter = None
         elif scheduler.running.dead:
             scheduler.halt()
         return self._receive(call)
@@ -204,17 +208,17 @@ class Exchange:
     # The participant's side
 
     def answer(self, call: Call) -> None:
-        injector = self.injector
         if self.waiting or self.prompt:
             call.contested = call.concurrent = True
-        elif injector.holds or (self.scheduler.timers and self.scheduler.next_timer()):
+        elif self.injector.holds or (self.scheduler.timers and self.scheduler.next_timer()):
             call.contested = True
-        fault = call.fault
-        if fault and fault.drawn and fault.kind == "slow" and self._unsearched(fault, call):
-            fault = call.fault = None
-        if fault is None or (fault.kind == "crash_after" and call.endpoint.is_command):
+        if call.fault is None:
             self._reply(call, self.land(call))
-            return
+        else:
+            self._answer_under(call.fault, call)
+
+    def _answer_under(self, fault: Fault, call: Call) -> None:
+        injector = self.injector
         match fault.kind:
             case "error":
                 injector.carry_out(fault, call, self._fail, call)
@@ -223,6 +227,9 @@ class Exchange:
             case "lost_reply":
                 self.land(call)
                 injector.carry_out(fault, call, self.time_out, call)
+            case "slow" if fault.drawn and self._unsearched(fault, call):
+                call.fault = None
+                self._reply(call, self.land(call))
             case "slow":
                 injector.carry_out(fault, call, self._reply, call, self.land(call))
             case "late":
@@ -231,6 +238,8 @@ class Exchange:
             case "duplicate":
                 self._reply(call, self.land(call))
                 injector.carry_out(fault, call, self.land, call)
+            case "crash_after" if call.endpoint.is_command:
+                self._reply(call, self.land(call))
             case "crash_before" | "crash_after":
                 if fault.kind == "crash_after":
                     self.land(call)
@@ -269,10 +278,10 @@ class Exchange:
         changed = route.stateful and states.changed(route.participant)  # type: ignore[arg-type]
         self.in_flight -= 1
         scheduler.process = caller
-        history.tick += 1
-        history.landings.append((history.tick, scheduler.now, call, accepted, changed))
+        tick = history.tick = history.tick + 1
+        history.landings.append((tick, scheduler.now, call, accepted, changed))
         if not call.landed:
-            call.landed, call.took_effect = history.tick, accepted or changed
+            call.landed, call.took_effect = tick, accepted or changed
             if raised:
                 call.error = value
             else:
@@ -335,12 +344,10 @@ class Exchange:
             self._reply_by_event(call, reply)
         elif (waiter := call.waiter) is None:
             return
-        else:
-            call.waiter = None
-            if type(waiter) is Waiter:
-                waiter.release()
-            elif not waiter.done():
-                waiter.set_result(None)
+        elif type(waiter) is Waiter:
+            waiter.release()
+        elif not waiter.done():
+            waiter.set_result(None)
 
     def _reply_by_event(self, call: Call, reply: tuple[Seen, Any, bool]) -> None:
         _, value, raised = reply

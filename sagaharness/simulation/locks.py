@@ -8,7 +8,6 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -25,6 +24,7 @@ from sagaharness.simulation.strand import Strand
 
 LOCK, RLOCK = type(threading.Lock()), type(threading.RLock())
 REAL = {kind: dict(vars(kind)) for kind in (LOCK, RLOCK, SimpleQueue)}
+REAL_RLOCK = REAL[RLOCK]
 
 
 def _really(target: Any, method: str, *args: Any) -> Any:
@@ -44,31 +44,36 @@ class Locks:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
-        self.holds: dict[Any, dict[Process, _Hold]] = {}
+        self.holds: dict[Any, dict[Process | None, _Hold]] = {}
         self.waiters: defaultdict[Any, Waiters] = defaultdict(Waiters)
         self._taken: set[Any] = set()
 
     def acquire(self, lock: Any, timeout: float | None, depth: int = 1) -> bool:
-        scheduler = self.scheduler
-        if not (self._is_free(lock) or self.waiters[lock].wait(scheduler, lambda: self._is_free(lock), timeout)):
+        scheduler, holds = self.scheduler, self.holds
+        if lock in holds and not self.waiters[lock].wait(scheduler, partial(self._is_free, lock), timeout):
             return False
-        if not self._take(lock, timeout):
+        if not (self._take_if_free(lock) or self._wait_for_real_thread(lock, timeout)):
             return False
-        hold = self.holds.setdefault(lock, {}).setdefault(scheduler.running, _Hold(getcurrent(), scheduler.strand, 0))
-        hold.depth += depth
+        hold = _Hold(getcurrent(), scheduler.strand, depth)
+        if lock not in holds:
+            holds[lock] = {scheduler.process: hold}
+        elif (earlier := holds[lock].setdefault(scheduler.process, hold)) is not hold:
+            earlier.depth += depth
         return True
 
     def release(self, lock: Any, *, fully: bool = False) -> int:
         """Return how deeply it was held. What the saga entered, a participant may leave."""
-        holds, process = self.holds[lock], self.scheduler.running
+        holds, process = self.holds[lock], self.scheduler.process
         holder = process if process in holds else next(reversed(holds))
         depth = holds[holder].depth
-        holds[holder].depth -= depth if fully else 1
-        if not holds[holder].depth:
-            del holds[holder]
-            if not holds:
-                del self.holds[lock]
-            self._give(lock)
+        if depth > 1 and not fully:
+            holds[holder].depth -= 1
+            return depth
+        del holds[holder]
+        if not holds:
+            del self.holds[lock]
+        self._give(lock)
+        if self.waiters:
             self.wake(lock)
         return depth
 
@@ -86,14 +91,14 @@ class Locks:
         # An event loop is one thread, though each of its turns may be on another fiber.
         return isinstance(lock, RLOCK) and hold.strand is scheduler.strand and hold.fiber not in scheduler.parked
 
-    def _take(self, lock: Any, timeout: float | None) -> bool:
-        if not self._take_if_free(lock) and _really(lock, "acquire", True, -1 if timeout is None else timeout):
+    def _wait_for_real_thread(self, lock: Any, timeout: float | None) -> bool:
+        if _really(lock, "acquire", True, -1 if timeout is None else timeout):
             self._taken.add(lock)
         return lock in self._taken
 
     @uninterrupted
     def _take_if_free(self, lock: Any) -> bool:
-        if lock not in self._taken and _really(lock, "acquire", False):
+        if lock not in self._taken and REAL.get(type(lock), REAL_RLOCK)["acquire"](lock, False):
             self._taken.add(lock)
         return lock in self._taken
 
@@ -101,8 +106,10 @@ class Locks:
     def _give(self, lock: Any) -> None:
         if lock in self._taken:
             self._taken.remove(lock)
-            with suppress(RuntimeError):  # Any thread may have released a plain lock.
-                _really(lock, "release")
+            try:  # noqa: SIM105  # `suppress` would cost more than the rest.
+                REAL.get(type(lock), REAL_RLOCK)["release"](lock)
+            except RuntimeError:
+                pass  # Any thread may have released a plain lock.
 
     def let_go(self) -> None:
         """No fiber is running."""
@@ -126,12 +133,11 @@ def _acquire(scheduler: Scheduler, lock: Any, blocking: bool = True, timeout: fl
     if sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
         # Imports wait for real threads.
         return _really(lock, "acquire", blocking, timeout)
-    return _locks(scheduler).acquire(lock, 0 if not blocking else None if timeout < 0 else timeout)
+    return (scheduler.locks or _locks(scheduler)).acquire(lock, 0 if not blocking else None if timeout < 0 else timeout)
 
 
 def _release(scheduler: Scheduler, lock: Any, *_: object) -> None:
-    locks = _locks(scheduler)
-    if lock in locks.holds:
+    if (locks := scheduler.locks) and lock in locks.holds:
         locks.release(lock)
     else:
         _really(lock, "release")

@@ -53,23 +53,27 @@ class Patience:
         self.scheduler.pause()
 
     def count(self, timer: Timer) -> None:
-        calls = self.history.calls
-        if any(call.endpoint.role in STEP_ROLES for call in calls[self._calls_seen :]):
-            self._quiet = 0
-        if not self._quiet:
-            self._beats, self._quiet_since = {}, self.scheduler.now
-        self._calls_seen = len(calls)
+        if not self._quiet or self._has_new_step():
+            self._quiet, self._beats, self._quiet_since = 0, {}, self.scheduler.now
+        self._calls_seen = len(self.history.calls)
         self._quiet += 1
-        self._beats[timer.delay.bit_length()] = self._beats.get(timer.delay.bit_length(), 0) + 1
+        length = timer.delay.bit_length()
+        self._beats[length] = self._beats.get(length, 0) + 1
         self._instants = 0 if timer.delay else self._instants + 1
         if self._instants > PATIENT_TIMERS:
             self.scheduler.paused = True
+
+    def _has_new_step(self) -> bool:
+        for call in self.history.calls[self._calls_seen :]:  # noqa: SIM110  # `any` takes three times as long.
+            if call.endpoint.role in STEP_ROLES:
+                return True
+        return False
 
     def only_heartbeats_left(self) -> bool:
         """Whether every timer still to fire is like ones that have fired again and again, to no effect."""
         if self._quiet < (PATIENT_TIMERS if self.patient else QUIET_TIMERS):
             return False
-        if any(call.endpoint.role in STEP_ROLES for call in self.history.calls[self._calls_seen :]):
+        if self._has_new_step():
             return False
         live = [timer for *_, timer in self.scheduler.timers if timer.live]
         unlike = any(timer.last or self._beats.get(timer.delay.bit_length(), 0) < 3 for timer in live)

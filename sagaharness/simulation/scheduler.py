@@ -125,8 +125,8 @@ def _work() -> None:
         scheduler, job, args = hub.switch()
         try:
             job(*args)
-        except Killed:
-            pass
+        except Killed as killed:
+            killed.__traceback__ = None  # A frame that raised it again holds it, which makes a cycle.
         except SystemExit:
             scheduler.failure = SetupError(
                 "A factory, a state function or an invariant called sys.exit. Make it return."

@@ -325,6 +325,7 @@ class Simulation:
         scheduler.simulation = exchange.simulation = host.simulation = proxy(self)
         host.saga = host.entry = None
         self.participants = self.provided = {}
+        scheduler.locks = None
         scheduler.timers.clear()
         for process in self.world, *host.processes:
             process.forget_loops()

@@ -140,7 +140,7 @@ class Site:
         key = route.step and route.step.key
         if key and (header := request.header(key) or request.header(key.replace("_", "-"))):
             args[key] = header
-        return Call(route, args, None)
+        return Call(route, args)
 
     def name_of(self, method: str, path: str) -> tuple[str, dict[str, Any]]:
         """The call's name, and the arguments in its path."""
