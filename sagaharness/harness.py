@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from sagaharness.graph import CompensationGraph
 from sagaharness.model.call import Call
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Fault
 from sagaharness.model.finding import Finding
 from sagaharness.model.messages import NO_EVENT, name_of
 from sagaharness.model.run import Run
 from sagaharness.model.step import Named, Step
-from sagaharness.model.values import copied
 from sagaharness.reports.report import Report
 from sagaharness.seams import aiming, wiring
 from sagaharness.seams.entries import Hook

@@ -8,7 +8,7 @@ from uuid import UUID
 from sagaharness.model.arguments import MEASURE, POSITIONAL, REMARK, is_incidental
 from sagaharness.model.call import Call
 from sagaharness.model.messages import fields_of, name_of
-from sagaharness.model.values import SCALARS, hashable
+from sagaharness.model.values import SCALARS, comparable, hashable
 
 ORDINALS = frozenset({"seq", "sequence", "version"})
 """Names that may number the items of a step, or just the messages that a saga sends."""
@@ -68,7 +68,8 @@ def same(one: Any, other: Any) -> bool:
         return one == other
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
         return Counter(map(hashable, one)) == Counter(map(hashable, other))
-    return reference(one) == reference(other) or hashable(one) == hashable(other)
+    quick_form = reference if isinstance(one, SCALARS) or isinstance(other, SCALARS) else comparable
+    return bool(quick_form(one) == quick_form(other)) or hashable(one) == hashable(other)
 
 
 def _is_blank(value: Any) -> bool:

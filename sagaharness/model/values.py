@@ -1,12 +1,11 @@
-"""Copy and compare users' values, which may be mutable, cyclic or without an `__eq__`."""
+"""Compare users' values, which may be mutable, cyclic or without an `__eq__`."""
 
 from __future__ import annotations
 
-import copy
 import math
 import re
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set, ValuesView
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set, ValuesView
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -40,52 +39,12 @@ def one_or_many(given: Any) -> tuple[Any, ...]:
     return (given,) if isinstance(given, str) or callable(given) or not isinstance(given, Iterable) else tuple(given)
 
 
-def copied(value: Any) -> Any:
-    """A deep copy, or the value itself if it cannot change or cannot be copied."""
-    kind = type(value)
-    if kind in ATOMS:
-        return value
-    if kind is list or kind is set:
-        if only_atoms(map(type, value)):
-            return value.copy()
-    elif kind is dict and only_atoms(map(type, value.values())):
-        return value.copy()
-    try:
-        if kind in (list, set, dict):
-            return _copied_container(value) if len(value) < 8 else copy.deepcopy(value)
-        return value if callable(value) or _is_constant(value) else copy.deepcopy(value)
-    except Exception:
-        return value.copy() if kind in (list, set, dict) else value
-
-
-def _copied_container(value: Any) -> Any:
-    if all(map(_is_constant, value.values() if type(value) is dict else value)):
-        return value.copy()
-    return copy.deepcopy(value)
-
-
-def _is_constant(value: Any) -> bool:
-    kind: Any = type(value)
-    if kind is not tuple and not _is_frozen(kind):
-        return kind in ATOMS or issubclass(kind, (Enum, Uncopied))
-    parts = value if kind is tuple else (getattr(value, "__dict__", None) or fields_of(value)).values()
-    for part in parts:  # noqa: SIM110  # `all` takes twice as long, and each argument of each call comes here.
-        if type(part) not in ATOMS and not _is_constant(part):
-            return False
-    return True
-
-
-@lru_cache(maxsize=1024)
-def _is_frozen(kind: type) -> bool:
-    return getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-
-
 def comparable(value: Any, _walk: _Walk | None = None, *, strict: bool = False) -> Any:
     """A copy that `==` compares by content: scalars, built-in containers, and a namespace for each object.
 
     A part that cannot be read stands as the name of its class, or with `strict` raises.
     """
-    kind = type(value)
+    kind: Any = type(value)
     if kind in ATOMS:
         return value
     if kind is list or kind is set:
@@ -94,10 +53,11 @@ def comparable(value: Any, _walk: _Walk | None = None, *, strict: bool = False) 
     elif kind is dict and only_atoms(map(type, value.values())) and only_atoms(map(type, value)):
         return value.copy()
     walk = _walk or _Walk(strict)
-    if issubclass(kind, Uncopied) or not walk.enter(value):
+    read = _reader(kind)
+    if read is None or not walk.enter(value):
         return ...
     try:
-        return _content(value, walk)
+        return read(value, walk)
     except Exception:
         if walk.strict:
             raise
@@ -109,52 +69,77 @@ def comparable(value: Any, _walk: _Walk | None = None, *, strict: bool = False) 
 class _Walk:
     """Keeps the walk over one value finite, and linear even if its parts share parts."""
 
-    spare_revisits = 1000
-
     def __init__(self, strict: bool) -> None:
-        self.strict = strict
+        self.strict, self.spare_revisits = strict, 1000
         self.path: dict[int, bool] = {}
         """The ids of the values on the way here, and whether each had been seen before."""
         self.seen: dict[int, Any] = {}
 
     def enter(self, value: Any) -> bool:
-        if id(value) in self.path or len(self.path) > DEEPEST:
+        mark, path = id(value), self.path
+        again = mark in self.seen
+        if (again and mark in path) or len(path) > DEEPEST:
             return False
-        again = id(value) in self.seen
-        if not (again and any(self.path.values())):
+        if not (again and any(path.values())):
             self.spare_revisits += 10
         elif self.spare_revisits:
             self.spare_revisits -= 1
         else:
             return False
-        self.seen[id(value)], self.path[id(value)] = value, again
+        self.seen[mark], path[mark] = value, again
         return True
 
 
-def _content(value: Any, walk: _Walk) -> Any:
-    kind = type(value)
+@lru_cache(maxsize=1024)
+def _reader(kind: Any) -> Callable[[Any, _Walk], Any] | None:
+    """What makes values of this class comparable, unless they are live parts of the run."""
+    if issubclass(kind, Uncopied):
+        return None
     if issubclass(kind, SCALARS) and kind.__hash__ is not None:
-        hash(value)  # A subclass may still refuse.
-        return value
-    if isinstance(value, Mapping):
-        pairs = (pair for pair in value.items() if kind is not Counter or pair[1])
-        return {hashable(key, walk): comparable(item, walk) for key, item in pairs}
-    if isinstance(value, Set):
-        return {hashable(item, walk) for item in value}
-    if isinstance(value, list | tuple | deque | ValuesView):
-        return (tuple if isinstance(value, tuple) else list)(comparable(item, walk) for item in value)
+        return _read_scalar
+    if issubclass(kind, Mapping):
+        return (lambda counts, walk: _read_mapping(_without_zeros(counts), walk)) if kind is Counter else _read_mapping
+    if issubclass(kind, Set):
+        return lambda items, walk: {hashable(item, walk) for item in items}
+    if issubclass(kind, tuple):
+        return lambda items, walk: tuple(_read_list(items, walk))
+    return _read_list if issubclass(kind, list | deque | ValuesView) else _read_object
+
+
+def _read_scalar(value: Any, walk: _Walk) -> Any:
+    hash(value)  # A subclass may still refuse.
+    return value
+
+
+def _without_zeros(counts: Counter[Any]) -> dict[Any, int]:
+    return {key: count for key, count in counts.items() if count}
+
+
+def _read_mapping(mapping: Mapping[Any, Any], walk: _Walk) -> dict[Any, Any]:
+    return {
+        key if type(key) is str else hashable(key, walk): item if type(item) in ATOMS else comparable(item, walk)
+        for key, item in mapping.items()
+    }
+
+
+def _read_list(items: Iterable[Any], walk: _Walk) -> list[Any]:
+    return [item if type(item) in ATOMS else comparable(item, walk) for item in items]
+
+
+def _read_object(value: Any, walk: _Walk) -> Any:
     if callable(value) and hasattr(value, "__qualname__"):
         return value.__qualname__
     fields = getattr(value, "__dict__", {}) | fields_of(value)
     if not fields:
         return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
-    # SQLAlchemy keeps a live session behind `_sa_instance_state`.
-    return SimpleNamespace(**{name: comparable(item, walk) for name, item in fields.items() if name[:4] != "_sa_"})
+    if "_sa_instance_state" in fields:  # SQLAlchemy keeps a live session behind it.
+        fields = {name: item for name, item in fields.items() if name[:4] != "_sa_"}
+    return SimpleNamespace(**(fields if only_atoms(map(type, fields.values())) else _read_mapping(fields, walk)))
 
 
 def state_copy(value: Any) -> Any:
     """What a `state` function returned, made safe to keep."""
-    if type(value) is not list and isinstance(value, Iterator):
+    if type(value) not in (dict, list) and isinstance(value, Iterator):
         value = list(value)
     return comparable(value, strict=True)
 
@@ -166,16 +151,16 @@ def hashable(value: Any, _walk: _Walk | None = None) -> Hashable:
 
 
 def _frozen(value: Any) -> Hashable:
-    if isinstance(value, SimpleNamespace):
-        value = vars(value)
-    if isinstance(value, dict):
-        return frozenset((key, _frozen(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
+    kind = type(value)
+    if kind is SimpleNamespace or kind is dict:
+        fields = value if kind is dict else vars(value)
+        return frozenset([(key, item if type(item) in (str, int) else _frozen(item)) for key, item in fields.items()])
+    if kind is list or kind is tuple:
         return tuple(map(_frozen, value))
-    if isinstance(value, set):
+    if kind is set:
         return frozenset(value)
     # Containers compare by identity first, so one NaN stands for all.
-    scalar: Hashable = math.nan if isinstance(value, float | Decimal) and value != value else value
+    scalar: Hashable = math.nan if isinstance(value, (float, Decimal)) and value != value else value
     return scalar
 
 

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from sagaharness.model.errors import SetupError
 from sagaharness.simulation.loop import VirtualLoop
-from sagaharness.simulation.patches import Patch
+from sagaharness.simulation.patches import Patch, apply
 from sagaharness.simulation.scheduler import Scheduler, active, current
 from sagaharness.simulation.source import calling_line
 
@@ -202,8 +202,13 @@ GUARDS: list[Patch] = [
     _look_up(socket, "gethostbyaddr", lambda answer: ()),
     (socket, "getfqdn", _own_name),
     (threading.Thread, "__init__", _mark_thread),
-    (VirtualLoop, "create_connection", _create_connection),
-    (VirtualLoop, "create_unix_connection", _create_unix_connection),
-    (VirtualLoop, "create_datagram_endpoint", _create_datagram_endpoint),
-    (VirtualLoop, "sock_connect", _sock_connect),
 ]
+# The virtual loop is ours, so its guards can stay on.
+apply(
+    [
+        (VirtualLoop, "create_connection", _create_connection),
+        (VirtualLoop, "create_unix_connection", _create_unix_connection),
+        (VirtualLoop, "create_datagram_endpoint", _create_datagram_endpoint),
+        (VirtualLoop, "sock_connect", _sock_connect),
+    ]
+)

@@ -7,12 +7,12 @@ from sagaharness.checks.baseline import Baseline
 from sagaharness.checks.judgement import Judgement, judge
 from sagaharness.checks.violation import Cause, Violation
 from sagaharness.model.call import Call
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError, nearest
 from sagaharness.model.fault import Plan
 from sagaharness.model.finding import Finding
 from sagaharness.model.history import History
 from sagaharness.model.run import Run
-from sagaharness.model.values import copied
 from sagaharness.reports.explain import explain
 from sagaharness.seams.entries import label
 from sagaharness.seams.machines import watch_transitions

@@ -8,11 +8,12 @@ from typing import Any
 from sagaharness.checks.baseline import Baseline
 from sagaharness.checks.judgement import Judgement
 from sagaharness.model.call import Call
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Fault, Plan
 from sagaharness.model.finding import Finding
 from sagaharness.model.run import Run
-from sagaharness.model.values import copied, hashable
+from sagaharness.model.values import hashable
 from sagaharness.seams.recipe import Recipe
 from sagaharness.seams.snapshots import Snapshot, snapshot
 from sagaharness.search.runner import Runner, sent_calls, view

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from sagaharness.simulation.native import real_ident
@@ -54,12 +55,16 @@ class WallClock:
     unix_micros = 0
     _real_ns: Callable[[], int]
 
-    def start(self) -> None:
+    @cached_property
+    def _travel(self) -> Any:
         import time_machine  # Late, since it imports pytest.
 
-        self._thread, self._real_ns = real_ident(), vars(time_machine)["_time_machine"].original_time_ns
-        self._travel: Any = time_machine.travel(time.time(), tick=False)
-        vars(self._travel.start())["time_ns"] = self._time_ns
+        self._real_ns = vars(time_machine)["_time_machine"].original_time_ns
+        return time_machine.travel(time.time(), tick=False)
+
+    def start(self) -> None:
+        self._thread = real_ident()
+        self._travel.start().time_ns = self._time_ns
 
     def stop(self) -> None:
         self._travel.stop()

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from sagaharness.model.arguments import item_of
 from sagaharness.model.call import Call, Seen
+from sagaharness.model.copies import copied
 from sagaharness.model.eligibility import CRASHES, why_not
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Fault
 from sagaharness.model.undoing import is_undo
-from sagaharness.model.values import ATOMS, copied, hashable
+from sagaharness.model.values import ATOMS, hashable
 from sagaharness.simulation import running_loop
 from sagaharness.simulation.injector import Injector, Work
 from sagaharness.simulation.native import real_ident

@@ -12,10 +12,11 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from sagaharness.model.call import Call
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
 from sagaharness.model.history import Delivery, Origin
 from sagaharness.model.messages import name_of
-from sagaharness.model.values import ATOMS, copied
+from sagaharness.model.values import ATOMS
 from sagaharness.simulation.process import Process, is_awaitable, is_control_flow
 from sagaharness.simulation.scheduler import NEVER
 

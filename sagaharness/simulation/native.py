@@ -47,6 +47,12 @@ def twin(builtin: Any) -> Any:
     return _new_builtin(_binding(builtin).definition, builtin.__self__, None)
 
 
+def members_of(owner: Any) -> dict[str, Any]:
+    """The very dict that holds its attributes, of which a class shows only a view."""
+    members: dict[str, Any] = gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
+    return members
+
+
 class Redirection:
     """While it is on, the built-in function calls `replacement`."""
 
@@ -68,8 +74,8 @@ class Override:
     """While it is on, a built-in class has these methods, and so has every instance, whenever it was made."""
 
     def __init__(self, builtin: type, methods: dict[str, Any]) -> None:
-        self._builtin = builtin
-        (self._members,) = gc.get_referents(vars(builtin))
+        self._builtin = ctypes.py_object(builtin)
+        self._members = members_of(builtin)
         self._methods = {name: self._members[name] for name in methods}, methods
 
     def turn(self, on: bool) -> None:

@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Callable
 from functools import wraps
 from itertools import repeat
-from operator import call, is_not
+from operator import is_not
 from typing import Any
 
+from sagaharness.simulation.native import members_of
 from sagaharness.simulation.scheduler import current
 
 ABSENT: Any = object()
@@ -33,11 +34,11 @@ class Patchwork:
     def __init__(self, patches: list[Patch]) -> None:
         self.size = len(patches)
         self._owners, self._names, self._values = zip(*patches, strict=True)
-        self._lookups = [vars(owner).get for owner in self._owners]
+        self._members = list(map(members_of, self._owners))
         self._found: list[Any] = []
 
     def put_on(self) -> None:
-        found = list(map(call, self._lookups, self._names, repeat(ABSENT)))
+        found = list(map(dict.get, self._members, self._names, repeat(ABSENT)))
         if not self._found or any(map(is_not, found, self._found)):
             self._found = found
             before = list(zip(self._owners, self._names, found, strict=True))

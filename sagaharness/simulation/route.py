@@ -12,10 +12,11 @@ from typing import Any
 
 from sagaharness.model.arguments import find_key
 from sagaharness.model.call import Call, Endpoint
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import InjectedError, SetupError
 from sagaharness.model.messages import name_of
 from sagaharness.model.step import Step
-from sagaharness.model.values import copied, hashable
+from sagaharness.model.values import hashable
 
 
 @dataclass(eq=False, kw_only=True)

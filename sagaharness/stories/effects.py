@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sagaharness.model.call import Call
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
 from sagaharness.model.messages import fields_of, name_of
-from sagaharness.model.values import SCALARS, copied, only_atoms
+from sagaharness.model.values import SCALARS, only_atoms
 from sagaharness.reports.masking import show
 
 

@@ -11,8 +11,8 @@ from itertools import pairwise
 from typing import Any
 
 from sagaharness.harness import SagaHarness
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
-from sagaharness.model.values import copied
 from sagaharness.reports.masking import show
 from sagaharness.reports.text import render_finding
 from sagaharness.seams import aiming

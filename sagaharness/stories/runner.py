@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sagaharness.harness import SagaHarness
+from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError, nearest
-from sagaharness.model.values import copied
 from sagaharness.reports.masking import show
 from sagaharness.seams.entries import label
 from sagaharness.simulation.process import is_control_flow

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from sagaharness.model.values import copied
+from sagaharness.model.copies import copied
 from sagaharness.stories.effects import Effect, record_fields
 from sagaharness.stories.values import plain
 
