@@ -108,7 +108,7 @@ class Entries:
                     f"{role} cannot call {label(target)}{shape.signature} with what it has. "
                     f"Pass a function that can: {role}={lambda_}: ..."
                 )
-        if role == "recover":
+        if role == "recover" or (role == "handle" and takes_event):
             return function
         return partial(_call, function, takes_event, needs_event)
 

@@ -1,7 +1,6 @@
 """Sagas that are `transitions` models."""
 
 import sys
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -67,14 +66,16 @@ def _noting_async(evaluate: Any, parts: set[str]) -> Any:
     return noting
 
 
-def _parts(machine: Any, event: Any, transition: Any) -> Iterator[str]:
-    path, join = getattr(machine, "prefix_path", ()), getattr(machine.state_cls, "separator", "").join
-    source = join([*path, transition.source])
-    yield f"<{source}"
-    if transition.dest is not None:
-        yield f">{join([*path, transition.dest])}"
+def _parts(machine: Any, event: Any, transition: Any) -> list[str]:
+    # Only a nested machine has a separator. Ask that first, since a machine is slow to say what it lacks.
+    separator = getattr(machine.state_cls, "separator", "")
+    scope = separator and separator.join(getattr(machine, "prefix_path", ()))
+    prefix = scope and scope + separator
+    source = prefix + transition.source
+    parts = [f"<{source}"] if transition.dest is None else [f"<{source}", f">{prefix}{transition.dest}"]
     if event is not None and transition in (alternatives := event.transitions.get(transition.source, ())):
-        yield transition_mark(join(path), event.name, source, alternatives.index(transition))
+        parts.append(transition_mark(scope, event.name, source, alternatives.index(transition)))
+    return parts
 
 
 def fire(saga: Any, machine: Any, delivery: Delivery) -> Any:

@@ -63,7 +63,7 @@ class Runner:
                     simulation.history.machine_parts = frozenset(parts)
             finally:
                 simulation.close()
-            if not (tracing or judgement.violations):
+            if not (tracing or judgement.history.deaths or judgement.history.unseen):
                 simulation.discard()
         return judgement
 

@@ -142,7 +142,7 @@ class Exchange:
             self._strike(call)
         if scheduler.ready or self.prompt:
             return False
-        if scheduler.timers and (timer := scheduler.next_timer()) and timer.last and timer.when <= scheduler.now:
+        if scheduler.timers and (timer := scheduler.due_timer()) and timer.last:
             return False
         return (self.automatic and not self.waiting) or self._is_prompt(call)
 

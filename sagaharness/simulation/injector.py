@@ -75,8 +75,8 @@ class Injector:
 
     def notice(self, name: str) -> None:
         """Let go of what was waiting for this call or event."""
-        for hold in reversed([hold for hold in self.holds if hold.awaits and hold.awaits[0] == name]):
-            if hold.awaits and self._times(name) >= hold.awaits[1]:
+        for hold in self.holds[::-1]:
+            if hold.awaits and hold.awaits[0] == name and self._times(name) >= hold.awaits[1]:
                 self.fire(hold.fault)
                 self._release(hold)
 

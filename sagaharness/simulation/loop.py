@@ -94,6 +94,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def _timer_handle_cancelled(self, handle: _TimerHandle) -> None:
         handle.timer.cancel()
+        del handle.timer  # Each holds the other.
 
     def _enqueue(self, handle: asyncio.Handle) -> None:
         self._ready.append(handle)

@@ -50,8 +50,9 @@ class Process:
         kind: Any = type(value)
         return self.wait_for(self.start_task(value)) if is_awaitable(kind) else value
 
-    def forget_loops(self) -> None:
+    def discard(self) -> None:
         self.loops.clear()
+        self.failed.clear()
         self._loop = None
 
     def reset_globals(self) -> None:

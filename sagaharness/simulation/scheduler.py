@@ -39,7 +39,7 @@ def micros(seconds: float) -> int:
 
 
 class Timer:
-    __slots__ = ("args", "cancelled", "delay", "job", "last", "process", "when")
+    __slots__ = ("__weakref__", "args", "cancelled", "delay", "job", "last", "process", "when")
 
     def __init__(self, when: int, delay: int, last: bool, process: Process, job: Job, args: tuple[Any, ...]) -> None:
         self.when, self.delay, self.last, self.process, self.job, self.args = when, delay, last, process, job, args
@@ -125,6 +125,11 @@ def _work() -> None:
         scheduler, job, args = hub.switch()
         try:
             job(*args)
+            # Going straight on saves two switches.
+            while scheduler.ready and scheduler.next_is_plain():
+                scheduler.process, job, args = scheduler.ready.popleft()
+                fiber.gr_context = scheduler.process.context.copy()
+                job(*args)
         except Killed as killed:
             killed.__traceback__ = None  # A frame that raised it again holds it, which makes a cycle.
         except SystemExit:
@@ -207,6 +212,12 @@ class Scheduler:
             heappop(timers)
         return None
 
+    def due_timer(self) -> Timer | None:
+        if not self.timers or self.timers[0][0] > self.now:
+            return None
+        timer = self.next_timer()
+        return timer if timer and timer.when <= self.now else None
+
     def fire_next_timer(self) -> None:
         timer = heappop(self.timers)[3]
         timer.cancelled = True
@@ -245,6 +256,11 @@ class Scheduler:
         finally:
             if collects:
                 gc.enable()
+
+    def next_is_plain(self) -> bool:
+        """Whether `drain` would do no more than give the next job to an idle fiber."""
+        process, _, args = self.ready[0]
+        return not (args is None or process.dead or self.paused or self.failure or self.locks or self.closed)
 
     @uninterrupted
     def park(self) -> None:

@@ -188,9 +188,7 @@ class Simulation:
                 job, args = prompt.popleft()
                 scheduler.spawn(self.world, job, *args)
                 continue
-            timer = scheduler.next_timer() if scheduler.timers else None
-            if timer and timer.when > scheduler.now:
-                timer = None
+            timer = scheduler.due_timer() if scheduler.timers else None
             if waiting and not (timer and timer.last) and (exchange.automatic or not waiting[0].endpoint.replies):
                 scheduler.spawn(self.world, exchange.answer, waiting.popleft())
             elif timer:
@@ -325,10 +323,11 @@ class Simulation:
         scheduler.simulation = exchange.simulation = host.simulation = proxy(self)
         host.saga = host.entry = None
         self.participants = self.provided = {}
+        self._patches.clear()
         scheduler.locks = None
         scheduler.timers.clear()
         for process in self.world, *host.processes:
-            process.forget_loops()
+            process.discard()
         for error in *exchange.raised, *exchange.injected.values():
             BaseException.with_traceback(error, None)
 

@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import ref
 
 from sagaharness.simulation.patches import Patch, in_runs
 from sagaharness.simulation.process import Process
-from sagaharness.simulation.scheduler import Scheduler, Waiters, current, micros
+from sagaharness.simulation.scheduler import Scheduler, Timer, Waiters, current, micros
 from sagaharness.simulation.source import calling_line, owner_of
 from sagaharness.simulation.strand import Strand
 
@@ -44,42 +45,49 @@ def _work_of(thread: Any) -> Any:
 
 
 class _SimulatedThread:
-    """Stands in for the operating system's thread behind a `Thread` or `Timer`."""
+    """Stands in for the operating system's thread behind a `Thread` or `Timer`.
+
+    The thread holds it, so it does not hold the thread: a cycle would keep the whole run for the collector.
+    """
 
     def __init__(self, process: Process, thread: Any) -> None:
         if "join" in vars(thread):
             raise RuntimeError("threads can only be started once")
         scheduler = process.scheduler
-        self.process, self.thread, self.strand = process, thread, Strand(scheduler, thread)
-        self.alive = True
-        self.joiners = Waiters()
+        strand = Strand(scheduler, thread)
+        self.process, self.alive, self.joiners = process, True, Waiters()
         thread.is_alive, thread.join = self.is_alive, self.join
         if type(thread).run is threading.Timer.run:
-            self.timer = scheduler.call_later(micros(thread.interval), process, scheduler.spawn, process, self.ring)
-            thread.cancel = self.cancel
+            timer = scheduler.call_later(micros(thread.interval), process, scheduler.spawn, process, self.ring, strand)
+            thread.cancel = partial(self.cancel, thread.finished, ref(timer))
         else:
-            scheduler.spawn(process, self.run, thread._target or thread.run, thread.run)
+            scheduler.spawn(process, self.run, strand, thread._target or thread.run, thread.run)
 
-    def ring(self) -> None:
-        thread = self.thread
-        self.run(thread.function, lambda: thread.finished.is_set() or thread.function(*thread.args, **thread.kwargs))
+    def ring(self, strand: Strand) -> None:
+        thread = strand.thread
+
+        def work() -> None:
+            if not thread.finished.is_set():
+                thread.function(*thread.args, **thread.kwargs)
+
+        self.run(strand, thread.function, work)
         thread.finished.set()
 
-    def cancel(self) -> None:
-        self.thread.finished.set()
-        if self.timer.live:
-            self.timer.cancel()
+    def cancel(self, finished: threading.Event, pending: Callable[[], Timer | None]) -> None:
+        finished.set()
+        if (timer := pending()) and timer.live:
+            timer.cancel()
             self.end()
 
-    def run(self, target: object, work: Callable[[], object]) -> None:
-        with self.strand:
-            self.strand.separate_locals(target)
+    def run(self, strand: Strand, target: object, work: Callable[[], object]) -> None:
+        with strand:
+            strand.separate_locals(target)
             try:
                 work()
             except SystemExit:
                 pass
             except BaseException as error:
-                self.process.died("a timer" if isinstance(self.thread, threading.Timer) else "a thread", error)
+                self.process.died("a timer" if isinstance(strand.thread, threading.Timer) else "a thread", error)
         self.end()
 
     def end(self) -> None:
