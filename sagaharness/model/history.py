@@ -37,6 +37,9 @@ class Wait:
     micros: int
     start: int
     end: int = 0
+    end_micros: int = 0
+    alone_since: int | None = None
+    """The tick at which another hold was last let go; or None, if one or a timer was still pending at the end."""
 
 
 @dataclass(slots=True)

@@ -26,6 +26,7 @@ from sagaharness.model.fault import (
 from sagaharness.model.history import History, Wait
 from sagaharness.model.messages import name_of
 from sagaharness.model.values import one_or_many
+from sagaharness.search.pruning import changes_nothing
 
 ALIKE = 4
 """Of a long row of like calls or timers, such as polls, a search tries the first few and the last."""
@@ -83,8 +84,11 @@ def _could_come_late(kind: FaultKind, call: Call) -> bool:
     return kind in OUTAGE_KINDS and call.concurrent and not call.endpoint.is_command
 
 
-def variations(plan: Plan, history: History, frontier: int) -> Iterator[tuple[Plan, int]]:
-    """The plans with the same faults, but one of them timed differently or drawn out into an outage."""
+def variations(plan: Plan, history: History, frontier: int, *, pruned: bool = False) -> Iterator[tuple[Plan, int]]:
+    """The plans with the same faults, but one of them timed differently or drawn out into an outage.
+
+    `pruned` leaves out those that would give this very run again, and is for plans that will not grow.
+    """
     for position, fault in enumerate(plan):
         if fault.times == 1 and fault.after is None and fault.kind in OUTAGE_KINDS:
             tries = history.by_name.get(fault.target, ())
@@ -99,11 +103,12 @@ def variations(plan: Plan, history: History, frontier: int) -> Iterator[tuple[Pl
                 yield with_fault_at(plan, position, replace(fault, times=before)), struck[before].tick
     for wait in history.waits:
         position = plan.index(wait.fault)
-        for after, tick in moments(wait, history):
-            if tick > frontier:
-                yield with_fault_at(plan, position, replace(wait.fault, after=after)), tick
+        options = [(after, tick) for after, tick in moments(wait, history) if tick > frontier]
         if wait.call is None and wait.start == frontier and position == len(plan) - 1:
-            yield with_fault_at(plan, position, replace(wait.fault, after=0.0)), frontier
+            options.append((0.0, frontier))
+        for after, tick in options:
+            if not (pruned and changes_nothing(wait, after, tick, history)):
+                yield with_fault_at(plan, position, replace(wait.fault, after=after)), tick
 
 
 def moments(wait: Wait, history: History) -> list[tuple[Moment, int]]:

@@ -108,7 +108,7 @@ class Grower:
                 else:
                     if not level.is_last:
                         grown.append(Branch(plan, frontier, judgement.history.tick))
-                    todo += reversed(list(variations(plan, judgement.history, frontier)))
+                    todo += reversed(list(variations(plan, judgement.history, frontier, pruned=level.is_last)))
         return grown
 
 

@@ -28,7 +28,7 @@ class Injector:
         self.faults: list[Fault] = []
         self.armed: dict[str, list[Fault]] = {}
         self.holds: list[Hold] = []
-        self.last_fired = 0
+        self.last_fired = self._last_released = 0
 
     def arm(self, fault: Fault) -> None:
         self.faults.append(fault)
@@ -91,6 +91,9 @@ class Injector:
     def _release(self, hold: Hold) -> None:
         self.holds.remove(hold)
         self.history.tick += 1
-        if hold.wait:
-            hold.wait.end = self.history.tick
+        if wait := hold.wait:
+            wait.end, wait.end_micros = self.history.tick, self.scheduler.now
+            if not (self.holds or self.scheduler.next_timer() or self.scheduler.paused):
+                wait.alone_since = self._last_released
+        self._last_released = self.history.tick
         self.released.appendleft(hold.work)

@@ -322,7 +322,9 @@ class Simulation:
         scheduler, exchange, host = self.scheduler, self.exchange, self.host
         scheduler.simulation = exchange.simulation = host.simulation = proxy(self)
         host.saga = host.entry = None
-        self.participants = self.provided = {}
+        # What the saga was handed leads back here, and a stub is its own fake.
+        provided, self.provided = self.provided, {}
+        self.participants = {name: fake for name, fake in self.participants.items() if provided.get(name) is not fake}
         self._patches.clear()
         scheduler.locks = None
         scheduler.timers.clear()

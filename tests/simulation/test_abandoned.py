@@ -16,7 +16,8 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from sagaharness import Fault, Participant
+from benchmarks import reference
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step
 from tests.simulation.shop import Bank, kinds, place, shop
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -163,3 +164,38 @@ def test_a_search_that_leaves_runs_paused_puts_patched_globals_back(monkeypatch)
 
     report = shop(saga, participants={"bank": Participant(Bank, patch="patched_shop.bank")}).explore(raises=False)
     assert (kinds(report), module.bank) == (["stuck"], "the real bank")
+
+
+@pytest.mark.parametrize("make", [reference.harness, reference.async_harness])
+def test_a_search_frees_its_runs_without_the_collector(make):
+    make().explore(max_faults=1)
+    gc.collect()
+    gc.disable()
+    try:
+        runs = make().explore(faults=["error", "lost_reply", "late", "duplicate"]).runs
+        assert gc.collect() < runs
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("kept", ["bus", "bank", "support"])
+def test_a_participant_that_outlives_its_run_makes_the_search_inconclusive(kept):
+    class Mail:
+        def send_mail(self, command):
+            pass
+
+    first = {}
+
+    def saga(order, bus, bank, support):
+        given = {"bus": bus, "bank": bank, "support": support}
+        given[kept] = first.setdefault(kept, given[kept])
+        given["bus"].publish("SendMail")
+        given["bank"].charge(order)
+        given["support"].page(order)
+
+    graph = CompensationGraph(Step("bank.charge", undo="bank.refund"), escalation="support.page")
+    harness = SagaHarness(start=saga, graph=graph, participants={"bank": Bank, "mail": Mail})
+    report = harness.explore("o1", raises=False)
+    assert report.verdict == "inconclusive"
+    assert "gave two different runs" in str(report)
+    assert harness.run("o1").error is None
