@@ -53,7 +53,7 @@ class Simulation:
     """Use it as a context: its methods work only inside, and outside the process is as it was."""
 
     def __init__(self, recipe: Recipe, *, tracing: bool = True) -> None:
-        self.assembled = self.booted = self.lends_handles = False
+        self.assembled = self.booted = self.lends_handles = self._discarded = False
         self.cut_short = False
         """Whether `finish` ran out of patience, so that more of it could change the verdict."""
         self.on_close: Sequence[Callable[[], Any]] = ()
@@ -155,7 +155,8 @@ class Simulation:
         return results[0]
 
     def publish(self, command: Any) -> None:
-        self.exchange.publish(self.recipe.command_call(command, self))
+        if not self._discarded:
+            self.exchange.publish(self.recipe.command_call(command, self))
 
     def deliver(self, event: Any) -> Call | None:
         """Send an event from outside, and return the command that it answers, if any."""
@@ -322,9 +323,7 @@ class Simulation:
         scheduler, exchange, host = self.scheduler, self.exchange, self.host
         scheduler.simulation = exchange.simulation = host.simulation = proxy(self)
         host.saga = host.entry = None
-        # What the saga was handed leads back here, and a stub is its own fake.
-        provided, self.provided = self.provided, {}
-        self.participants = {name: fake for name, fake in self.participants.items() if provided.get(name) is not fake}
+        self.participants, self.provided, self._discarded = {}, {}, True
         self._patches.clear()
         scheduler.locks = None
         scheduler.timers.clear()
