@@ -1,5 +1,6 @@
 """The compensation graph, as users see it."""
 
+from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
@@ -39,7 +40,12 @@ class CompensationGraph(Graph):
 
     def require_names(self) -> None:
         """Raise a `SetupError` if the graph's file names a class or function that `load` was not given."""
-        refuse_stand_ins([self.escalation, *(value for step in self.steps for value in vars(step).values())])
+        refuse_stand_ins(self._classes)
+
+    @cached_property
+    def _classes(self) -> list[type]:
+        values = [self.escalation, *(value for step in self.steps for value in vars(step).values())]
+        return [value for value in values if isinstance(value, type)]
 
     def to_yaml(self) -> str:
         """The text of a file that `load` reads back as this graph."""

@@ -45,12 +45,17 @@ def fault_plans(
     guide = _guide(source, tuple(events))
     is_wanted = _filter(faults, targets, guide)
 
+    # A strategy is checked when it is first drawn from, which takes longer than the draw. So they are kept.
     @lru_cache(REMEMBERED)
-    def next_faults(plan: Plan) -> list[list[Fault]]:
+    def next_faults(plan: Plan) -> st.SearchStrategy[st.SearchStrategy[Fault]] | None:
         offered = [fault for fault in guide.faults_after(plan) if is_wanted(fault)]
         if not (offered or plan):
             raise SetupError("No fault can be drawn for this saga. Check its events, and widen faults= or targets=.")
-        return _in_handfuls(offered)
+        return st.sampled_from(list(map(st.sampled_from, _in_handfuls(offered)))) if offered else None
+
+    @lru_cache(REMEMBERED)
+    def variants(plan: Plan) -> st.SearchStrategy[Fault]:
+        return st.sampled_from(guide.variants(plan))
 
     # Long plans are favoured, since many end early for want of a next fault.
     lengths = st.sampled_from([min_faults, *sorted([*range(min_faults + 1, max_faults), *[max_faults] * 3] * 4)])
@@ -59,9 +64,8 @@ def fault_plans(
     def plans(draw: st.DrawFn) -> Plan:
         plan: Plan = ()
         for _ in range(draw(lengths)):
-            if offered := next_faults(plan):
-                fault = draw(st.sampled_from(draw(st.sampled_from(offered))))
-                plan += (draw(st.sampled_from(guide.variants((*plan, fault)))),)
+            if (handfuls := next_faults(plan)) is not None:
+                plan += (draw(variants((*plan, draw(draw(handfuls))))),)
         kept = list(plan)
         for fault in plan[:-1]:
             if len(kept) > min_faults and not draw(KEPT):

@@ -27,10 +27,10 @@ class StandIn:
         )
 
 
-def refuse_stand_ins(values: Iterable[object]) -> None:
-    for value in values:
-        if isinstance(value, type) and issubclass(value, StandIn):
-            value()
+def refuse_stand_ins(classes: Iterable[type]) -> None:
+    for each in classes:
+        if issubclass(each, StandIn):
+            each()
 
 
 @cache

@@ -50,6 +50,15 @@ class Graph:
         return [*self.by_action | self.by_undo, *filter(None, [self.escalation_call])]
 
     @cached_property
+    def names_under(self) -> dict[str, list[str]]:
+        """For each path that begins a name, such as `stripe.refunds`, what follows it."""
+        under: dict[str, list[str]] = {}
+        for name in sorted(self.names):
+            for end in (position for position, letter in enumerate(name) if letter == "."):
+                under.setdefault(name[:end], []).append(name[end + 1 :])
+        return under
+
+    @cached_property
     def needs(self) -> dict[str, tuple[str, ...]]:
         """For each action, the actions that it directly depends on."""
         needs: dict[str, tuple[str, ...]] = {}

@@ -40,10 +40,7 @@ class Routes:
         """The proxy's class for each participant that needs nothing more, by its name and its fake's class."""
         self.inert: set[type] = set()
         """Types of returned value that no effect can slip through, unless the graph names their methods."""
-        self._under: dict[str, list[str]] = {}
-        for name in sorted(self.named):
-            for end in (position for position, letter in enumerate(name) if letter == "."):
-                self._under.setdefault(name[:end], []).append(name[end + 1 :])
+        self._under = graph.names_under if graph else {}
 
     def make(self, kind: type[R], name: str, participant: str | None, **options: Any) -> R:
         """A route with all that the graph and the participant say about this name."""

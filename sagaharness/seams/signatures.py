@@ -107,11 +107,8 @@ def is_async(function: Any) -> bool:
 
 def hides_coroutine(function: Any) -> bool:
     """Whether this is an `async def` behind a sync decorator."""
-    return (
-        not (is_async(function) or is_mock(function))
-        and inspect.isroutine(function)
-        and is_async(inspect.unwrap(function))
-    )
+    is_decorated = not is_mock(function) and hasattr(function, "__wrapped__") and inspect.isroutine(function)
+    return is_decorated and not is_async(function) and is_async(inspect.unwrap(function))
 
 
 def never_awaits(function: Any) -> bool:
