@@ -47,11 +47,11 @@ def fault_plans(
 
     # A strategy is checked when it is first drawn from, which takes longer than the draw. So they are kept.
     @lru_cache(REMEMBERED)
-    def next_faults(plan: Plan) -> st.SearchStrategy[st.SearchStrategy[Fault]] | None:
+    def next_faults(plan: Plan) -> list[st.SearchStrategy[Fault]]:
         offered = [fault for fault in guide.faults_after(plan) if is_wanted(fault)]
         if not (offered or plan):
             raise SetupError("No fault can be drawn for this saga. Check its events, and widen faults= or targets=.")
-        return st.sampled_from(list(map(st.sampled_from, _in_handfuls(offered)))) if offered else None
+        return list(map(st.sampled_from, _in_handfuls(offered)))
 
     @lru_cache(REMEMBERED)
     def variants(plan: Plan) -> st.SearchStrategy[Fault]:
@@ -64,8 +64,9 @@ def fault_plans(
     def plans(draw: st.DrawFn) -> Plan:
         plan: Plan = ()
         for _ in range(draw(lengths)):
-            if (handfuls := next_faults(plan)) is not None:
-                plan += (draw(variants((*plan, draw(draw(handfuls))))),)
+            if handfuls := next_faults(plan):
+                fault = draw(handfuls[draw(_positions(len(handfuls)))])
+                plan += (draw(variants((*plan, fault))),)
         kept = list(plan)
         for fault in plan[:-1]:
             if len(kept) > min_faults and not draw(KEPT):
@@ -85,6 +86,11 @@ def single_faults(
     """One fault that can fire with no other before it. The arguments are those of `fault_plans`."""
     plans = fault_plans(source, min_faults=1, max_faults=1, faults=faults, targets=targets, events=events)
     return plans.map(lambda plan: plan[0])
+
+
+@lru_cache(REMEMBERED)
+def _positions(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(list(range(count)))
 
 
 def _in_handfuls(offered: list[Fault]) -> list[list[Fault]]:
