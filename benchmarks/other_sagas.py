@@ -1,6 +1,9 @@
 """Sagas for the rows on growth, and for the ways in that the reference saga does not use."""
 
 from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from uuid import uuid4
 
 from benchmarks.reference import Refused, Service, total
 from sagaharness import CompensationGraph, Participant, SagaHarness, Step
@@ -56,3 +59,51 @@ def basket(items):
     participants = {"shelf": Participant(Shelf, state=lambda shelf: shelf.count)}
     skus = tuple(f"sku-{number}" for number in range(items))
     return SagaHarness(start=run, graph=graph, participants=participants, events=[skus])
+
+
+@dataclass
+class Line:
+    sku: str
+    quantity: int
+
+
+@dataclass
+class Order:
+    id: str
+    total: Decimal
+    lines: list[Line]
+
+
+class Desk(Service):
+    def take(self, order, key):
+        super().take(order.id, {"total": order.total, "skus": [line.sku for line in order.lines]})
+        return Line(f"receipt-{key}", len(order.lines))
+
+    def give_back(self, order):
+        super().give_back(order.id)
+
+
+def with_records():
+    """Mutable dataclasses as arguments and results, and nested dicts as `state`: all must be copied and compared."""
+    names = ("stock", "payments", "courier")
+
+    def run(order, stock, payments, courier, support):
+        begun = []
+        with suppress(Refused, TimeoutError):
+            for desk in stock, payments, courier:
+                begun.append(desk)
+                desk.take(order, key=str(uuid4()))
+            return
+        for desk in reversed(begun):
+            try:
+                desk.give_back(order)
+            except Exception:
+                support.open_ticket(order_id=order.id)
+
+    steps = (Step(f"{name}.take", undo=f"{name}.give_back", key="key", fails_with=Refused) for name in names)
+    return SagaHarness(
+        start=run,
+        graph=CompensationGraph(*steps, escalation="support.open_ticket"),
+        participants={name: Participant(Desk, state=lambda desk: desk.held) for name in names},
+        events=[Order("o1", Decimal(40), [Line("mug", 1), Line("tea", 2)])],
+    )

@@ -10,9 +10,12 @@ from pathlib import Path
 from time import perf_counter, process_time
 from typing import NamedTuple
 
+from hypothesis import given, seed, settings
+
 from benchmarks import alternatives, other_sagas, reference
 from benchmarks.reference import Command, Event, Relay
 from sagaharness import Fault, SagaHarness
+from sagaharness.strategies import fault_plans
 
 CASES = Path(__file__).parent.parent / "tests" / "cases"
 Work = Callable[[], int]
@@ -74,6 +77,23 @@ def rolled_back(harness: SagaHarness, failing: str) -> Work:
     return work
 
 
+def drawn_plans() -> int:
+    plans = set()
+
+    @seed(0)
+    @settings(alternatives.QUICK, max_examples=1000)
+    @given(fault_plans(reference.GRAPH))
+    def test(plan: tuple[Fault, ...]) -> None:
+        harness = reference.harness()
+        harness.inject(*plan)
+        harness.run()
+        harness.assert_consistent()
+        plans.add(plan)
+
+    test()
+    return len(plans)
+
+
 def case(folder: str, name: str) -> Callable[[], SagaHarness]:
     sys.path.append(str(CASES / folder))
     return import_module(name).CASES[0]["make"]
@@ -96,6 +116,7 @@ def against_alternatives() -> Iterator[Figure]:
 
 def other_ways_in() -> Iterator[Figure]:
     for name, make, depth in (
+        ("dataclasses", other_sagas.with_records, 2),
         ("a bus", case("messages", "case_bus_timeouts"), 2),
         ("transitions", case("messages", "case_machine"), 2),
         ("a store", case("calls", "case_write_ahead_log"), 2),
@@ -104,6 +125,7 @@ def other_ways_in() -> Iterator[Figure]:
         yield race(
             f"explore with {name} / @given", explored(make, max_faults=depth), alternatives.hypothesis_test, None
         )
+    yield race("fault_plans under @given / @given", drawn_plans, alternatives.hypothesis_test, None)
 
 
 def scaling() -> Iterator[Figure]:
