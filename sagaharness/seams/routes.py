@@ -1,7 +1,7 @@
 """The routes of one recipe, each worked out on first use and kept for all its runs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sagaharness.model.call import Call
@@ -16,7 +16,7 @@ STORE = "store"
 
 @dataclass(eq=False, kw_only=True)
 class MethodRoute(Route):
-    shape: Shape = field(default_factory=lambda: UNKNOWN)
+    shape: Shape
     hides_coroutine: bool = False
     driver: Any = None
 
@@ -61,7 +61,7 @@ class Routes:
         """The route to a method, or with no `method` to the object itself. A stub's has no `function`."""
         name, participant = f"{path}.{method}".rstrip("."), path.partition(".")[0]
         if function is None:
-            route = self.make(MethodRoute, name, participant, is_stub=True, instant=True)
+            route = self.make(MethodRoute, name, participant, shape=UNKNOWN, is_stub=True, instant=True)
         else:
             shape = shape_of(function)
             route = self.make(MethodRoute, name, participant, shape=shape, instant=never_awaits(function))

@@ -46,9 +46,9 @@ class Shape:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments by name. Raises the `TypeError` that the function itself would."""
         pattern = (len(args), *kwargs) if kwargs else len(args)
-        return (self._binders.get(pattern) or self._binder(pattern, args, kwargs))(args, kwargs)
+        return (self._binders.get(pattern) or self._admit(pattern, args, kwargs))(args, kwargs)
 
-    def _binder(self, pattern: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binder:
+    def _admit(self, pattern: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binder:
         """Check this way of calling once, and keep a function that names its arguments."""
         self.signature.bind(*args, **kwargs)
         names = [*self.positional[: len(args)], *(f"arg{n}" for n in range(len(self.positional), len(args)))]

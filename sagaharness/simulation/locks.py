@@ -24,7 +24,6 @@ from sagaharness.simulation.strand import Strand
 
 LOCK, RLOCK = type(threading.Lock()), type(threading.RLock())
 REAL = {kind: dict(vars(kind)) for kind in (LOCK, RLOCK, SimpleQueue)}
-REAL_RLOCK = REAL[RLOCK]
 
 
 def _really(target: Any, method: str, *args: Any) -> Any:
@@ -73,8 +72,7 @@ class Locks:
         if not holds:
             del self.holds[lock]
         self._give(lock)
-        if self.waiters:
-            self.wake(lock)
+        self.wake(lock)
         return depth
 
     def wake(self, awaited: Any) -> None:
@@ -98,7 +96,7 @@ class Locks:
 
     @uninterrupted
     def _take_if_free(self, lock: Any) -> bool:
-        if lock not in self._taken and REAL.get(type(lock), REAL_RLOCK)["acquire"](lock, False):
+        if lock not in self._taken and _really(lock, "acquire", False):
             self._taken.add(lock)
         return lock in self._taken
 
@@ -107,7 +105,7 @@ class Locks:
         if lock in self._taken:
             self._taken.remove(lock)
             try:  # noqa: SIM105  # `suppress` would cost more than the rest.
-                REAL.get(type(lock), REAL_RLOCK)["release"](lock)
+                _really(lock, "release")
             except RuntimeError:
                 pass  # Any thread may have released a plain lock.
 
@@ -133,7 +131,7 @@ def _acquire(scheduler: Scheduler, lock: Any, blocking: bool = True, timeout: fl
     if sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
         # Imports wait for real threads.
         return _really(lock, "acquire", blocking, timeout)
-    return (scheduler.locks or _locks(scheduler)).acquire(lock, 0 if not blocking else None if timeout < 0 else timeout)
+    return _locks(scheduler).acquire(lock, 0 if not blocking else None if timeout < 0 else timeout)
 
 
 def _release(scheduler: Scheduler, lock: Any, *_: object) -> None:

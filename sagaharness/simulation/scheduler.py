@@ -125,11 +125,6 @@ def _work() -> None:
         scheduler, job, args = hub.switch()
         try:
             job(*args)
-            # Going straight on saves two switches.
-            while scheduler.ready and scheduler.next_is_plain():
-                scheduler.process, job, args = scheduler.ready.popleft()
-                fiber.gr_context = scheduler.process.context.copy()
-                job(*args)
         except Killed as killed:
             killed.__traceback__ = None  # A frame that raised it again holds it, which makes a cycle.
         except SystemExit:
@@ -256,11 +251,6 @@ class Scheduler:
         finally:
             if collects:
                 gc.enable()
-
-    def next_is_plain(self) -> bool:
-        """Whether `drain` would do no more than give the next job to an idle fiber."""
-        process, _, args = self.ready[0]
-        return not (args is None or process.dead or self.paused or self.failure or self.locks or self.closed)
 
     @uninterrupted
     def park(self) -> None:
