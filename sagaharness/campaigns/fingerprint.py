@@ -29,7 +29,7 @@ def check_files(recorded: Mapping[str, str]) -> None:
 
 def behaviour_of(runner: Runner) -> dict[str, str]:
     """What may change while each recorded file stays as it was. Digests hold no secret."""
-    runner.run(())  # A first import may draw on the run's randomness.
+    runner.run(())  # A library may set itself up on first use, and draw on the run's randomness.
     recipe = runner.recipe
     parts = {
         "the version of sagaharness": package_digest(),

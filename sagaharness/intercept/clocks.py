@@ -44,7 +44,11 @@ def _monotonic(scheduler: Scheduler) -> float:
 
 
 class WallClock:
-    """`time.time`, `datetime.now` and their kin, for all of which time-machine asks its traveller's `time_ns`."""
+    """`time.time`, `datetime.now` and their kin, for all of which time-machine asks its traveller's `time_ns`.
+
+    That method is not documented, so it is checked on first use. `move_to` would not do: a run must hear of each
+    reading, also through `default_factory=datetime.now`, and other threads must keep the real clock.
+    """
 
     @cached_property
     def _travel(self) -> Any:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+from sagaharness.intercept.imports import IMPORTING
 from sagaharness.intercept.registry import override, redirect, registry
 from sagaharness.kernel.scheduler import Scheduler, current
 
@@ -20,6 +21,8 @@ def _generator(scheduler: Scheduler) -> random.Random:
 
 def draw_from(scheduler: Scheduler) -> random.Random:
     """Every use of the run's randomness comes through here."""
+    if generator := IMPORTING.get():
+        return generator
     scheduler.drew = True
     return scheduler.local(_generator)
 

@@ -9,6 +9,7 @@ from operator import call, is_not
 from types import ModuleType
 from typing import Any
 
+from sagaharness.intercept.imports import first_import
 from sagaharness.intercept.native import Override, Redirection, members_of
 from sagaharness.kernel.ctrl_c import uninterrupted
 from sagaharness.kernel.real_thread import real_thread
@@ -133,7 +134,8 @@ class Registry:
         self._batch.take_off()
 
     def _load(self, name: str, *args: Any, **options: Any) -> Any:
-        module = _real_load(name, *args, **options)
+        with first_import(name):
+            module = _real_load(name, *args, **options)
         if self._on_for == real_thread.ident:
             self.catch_up(name)
         return module
@@ -143,6 +145,6 @@ registry = Registry()
 _importer = sys.modules["_frozen_importlib"]
 _real_load = _importer._find_and_load_unlocked
 registry.add(
-    "A library that is first imported during a run needs its patches at once.",
+    "A library that is first imported during a run needs its patches at once, and must not change that run.",
     (_importer, "_find_and_load_unlocked", registry._load),
 )

@@ -13,6 +13,7 @@ class _RealThread(threading.local):
         # This is read before the thread's first run, so `get_ident` still tells the truth.
         self.ident = get_ident()
         self.idle_fibers: list[greenlet] = []
+        self.starter: greenlet | None = None
 
     @property
     def is_main(self) -> bool:

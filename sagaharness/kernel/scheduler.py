@@ -376,9 +376,17 @@ def _work() -> None:
         idle.append(fiber)
 
 
+@uninterrupted_between_calls
+def _start_each(fiber: greenlet) -> None:
+    while True:
+        fiber = fiber.switch()
+
+
 def _new_fiber() -> greenlet:
+    """A greenlet begins with the recursion depth of the one that starts it, so the same one starts them all."""
     fiber = greenlet(_work)
-    fiber.switch()
+    starter = real_thread.starter = real_thread.starter or greenlet(_start_each)
+    starter.switch(fiber)
     return fiber
 
 

@@ -12,20 +12,13 @@ from sagaharness.model.values import hashable, same_state
 
 def difference(plan: Plan, one: History, other: History, *, reproduced: bool = True) -> str | None:
     """The doubt to report if the two runs differ."""
-    # How far an endless recursion gets depends on how deep the stack was when the run began.
-    overflowed = _overflowed(one) and _overflowed(other)
-    pairs = zip(one.calls[:-1], other.calls[:-1], strict=False) if overflowed else zip_longest(one.calls, other.calls)
-    for first, second in pairs:
+    for first, second in zip_longest(one.calls, other.calls):
         if _essence(first) != _essence(second):
             return not_deterministic(plan, f"they part at {(first or second).name}")
-    for name, state in () if overflowed else one.final.items():
+    for name, state in one.final.items():
         if not same_state(state, other.final[name]):
             return not_deterministic(plan, f"they leave {name} in different states")
     return None if reproduced else not_deterministic(plan, "its finding did not show again")
-
-
-def _overflowed(history: History) -> bool:
-    return isinstance(history.error, RecursionError)
 
 
 def not_deterministic(plan: Plan, how: str) -> str:

@@ -117,7 +117,7 @@ class Explorer:
         runner, modules = self.runner, len(sys.modules)
         first = runner.run(())
         if len(sys.modules) != modules:
-            first = runner.run(())  # A first import may have drawn on the run's randomness.
+            first = runner.run(())  # A library that has just set itself up may have changed the run.
         judgement = runner.unfaulted
         self.tally.count((), judgement)
         if doubt := difference((), first.history, judgement.history):

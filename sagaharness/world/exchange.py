@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from sagaharness.intercept.threads import RAW_THREAD
 from sagaharness.kernel.source import calling_line, users_stack
+from sagaharness.kernel.stack import UNCHECKED_CALLS, check_stack
 from sagaharness.kernel.waiting import Waiter
 from sagaharness.model.arguments import item_of
 from sagaharness.model.call import Call
@@ -38,6 +39,7 @@ class Exchange:
         """Commands that wait for a reply from the test, even while all others are answered as they come."""
         self.injected: dict[int, BaseException] = {}
         self._tries: dict[Hashable, list[Call]] = {}
+        self._next_stack_check = UNCHECKED_CALLS
         self.notes_stacks = False
         self.automatic = False
         """Whether calls are answered as they come, or one by one when the test says so."""
@@ -104,6 +106,8 @@ class Exchange:
         scheduler, history = self.scheduler, self.history
         if scheduler.closed:
             scheduler.refuse()
+        if len(history.calls) >= self._next_stack_check:
+            self._next_stack_check = len(history.calls) + check_stack()
         if call.on_send:
             call.on_send()
         if len(history.calls) >= self.livelock.checkpoint:

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -237,6 +238,45 @@ def test_endless_recursion_through_calls_gives_a_finding(frames_per_call):
         again(0)
 
     assert findings_of(saga) in (["stuck"], ["incomplete"])
+
+
+@pytest.mark.parametrize("frames_per_try", range(4, 10))
+def test_a_retry_that_overflows_the_stack_and_is_caught_gives_the_same_run_each_time(frames_per_try):
+    def saga(order, stock, bank):
+        def charge(frames=0):
+            if frames:
+                return charge(frames - 1)
+            try:
+                bank.charge(order)
+            except TimeoutError:
+                charge(frames_per_try - 1)
+
+        stock.reserve(order)
+        try:
+            charge()
+        except Exception:
+            stock.release(order)
+
+    report = shop(saga).explore(max_faults=1, faults="lost_reply", targets=["bank.charge"], raises=False)
+    assert (report.verdict, report.reason) == ("failed", "")
+    assert [finding.plan for finding in report.findings] == [(Fault.lost_reply("bank.charge", times=1001),)]
+
+
+def test_a_recursion_gets_as_far_on_a_fiber_that_was_made_deep_in_the_tests_stack():
+    def saga(order, stock):
+        def again():
+            stock.reserve(order)
+            nested(5, again)
+
+        with ThreadPoolExecutor(40) as pool:  # More fibers than are kept between runs, so the last is a new one.
+            for _ in range(39):
+                pool.submit(time.sleep, 1)
+            pool.submit(again).exception()
+
+    def nested(frames, function):
+        return nested(frames - 1, function) if frames else function()
+
+    assert len(nested(300, shop(saga).run).calls) == len(shop(saga).run().calls) > 100
 
 
 def test_sys_exit_ends_only_the_saga():

@@ -9,6 +9,7 @@ import time
 import weakref
 from copy import deepcopy
 from datetime import UTC, date, datetime, timedelta
+from importlib import import_module
 from inspect import isbuiltin
 from random import getstate, seed, setstate
 from time import monotonic, sleep
@@ -20,7 +21,7 @@ import pytest
 import stamina
 import tenacity
 
-from sagaharness import Fault, SetupError
+from sagaharness import CompensationGraph, Fault, SagaHarness, SetupError, Step
 from tests.simulation.shop import outcome, place, shop
 
 MONTH = timedelta(days=30).total_seconds()
@@ -89,6 +90,44 @@ def test_a_run_leaves_no_spare_gaussian_to_the_next():
     shop(lambda order, stock, bank, support: drawn.add(random.gauss()) or place(order, stock, bank, support)).explore()
     twin = random.Random(0)
     assert (twin.gauss() in drawn, twin.gauss() in drawn) == (True, False)
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """The name of a module that is not yet loaded, and that draws a value as it is."""
+    (tmp_path / "eager.py").write_text("import random\nID = random.random()")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield "eager"
+    sys.modules.pop("eager", None)
+
+
+def test_a_first_import_leaves_the_values_of_its_run_alone(library):
+    def saga(order):
+        return random.random(), import_module(library).ID, uuid4()
+
+    assert outcome(saga) == outcome(saga)
+
+
+def test_a_module_that_one_run_imports_again_draws_again(library):
+    def saga(order):
+        return [(import_module(library).ID, sys.modules.pop(library))[0] for _ in range(3)]
+
+    ids = outcome(saga)[0]
+    assert len(set(ids)) == 3
+    assert outcome(saga)[0] == ids
+
+
+def test_a_reading_through_a_method_that_was_bound_before_the_run_is_noticed():
+    """Only time-machine sees such a reading, and it tells nobody but its traveller."""
+
+    def saga(order, stock, now=datetime.now):
+        stock.reserve(order=order, at=now())
+        sleep(1)
+        stock.release(order=order, at=now())
+
+    with SagaHarness(start=saga, graph=CompensationGraph(Step("stock.reserve", undo="stock.release"))) as harness:
+        harness.run("o1")
+        assert harness.findings() == []
 
 
 def test_freezegun_is_refused_by_name():

@@ -224,7 +224,7 @@ class _Search:
         if found.plans:
             self.budget.check(self.found.tally.runs)
         else:
-            runner.run(())  # A first import may draw on the run's randomness.
+            runner.run(())  # A library may set itself up on first use, and draw on the run's randomness.
         judgement = runner.unfaulted
         if (manner := behaviour(judgement.history)) not in self.corpora:
             self.corpora[manner] = Corpus(self.scope, self.limits.max_faults, found.tally.skipped)

@@ -65,7 +65,7 @@ def unpack(parcel: Parcel) -> Job:
             f"A worker could not load the harness: {mask_text(repr(error))}. Install the saga's dependencies on every "
             "worker, and keep its classes in a .py file, a script or a notebook."
         ) from error
-    job.runner.run(())  # A first import may draw on the run's randomness.
+    job.runner.run(())  # A library may set itself up on first use, and draw on the run's randomness.
     if outline(job.runner) != parcel.outline:
         raise SetupError(
             "With no fault, the saga runs differently in a worker. A worker imports your modules anew: it sees no "
