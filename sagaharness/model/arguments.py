@@ -10,7 +10,7 @@ from uuid import UUID
 
 from sagaharness.model.call import Call
 from sagaharness.model.messages import fields_of, name_of
-from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_table
+from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_table, only_atoms
 
 COLLECTIONS = (list, tuple, set, frozenset)
 DEEPEST = 8
@@ -31,8 +31,17 @@ def is_positional(name: object) -> bool:
 
 def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> Hashable:
     """What the call is about: its arguments without the key, the ignored ones and drawn values."""
-    step = call.endpoint.step
-    return call.name, _essence(comparable(call.args), step.incidental if step else (), is_drawn)
+    if is_drawn is not none_drawn:
+        return call.name, _essence(comparable(call.args), _incidental(call), is_drawn)
+    if call.item is None:
+        args = call.args if only_atoms(map(type, call.args.values())) else comparable(call.args)
+        call.item = call.name, _essence(args, _incidental(call), is_drawn)
+    item: Hashable = call.item
+    return item
+
+
+def _incidental(call: Call) -> Collection[str]:
+    return call.endpoint.step.incidental if call.endpoint.step else ()
 
 
 def request_of(call: Call) -> Hashable:
@@ -60,8 +69,7 @@ def _is_all_essence(table: list[dict[Any, Any]], skipped: Collection[str]) -> bo
 
 def differences(earlier: Call, later: Call, is_drawn: IsDrawn = none_drawn) -> dict[Path, tuple[Any, Any]]:
     """The same-named arguments, or fields of them, on which two calls disagree, each with both values."""
-    step = earlier.endpoint.step
-    found = _differing((), earlier.args, later.args, step.incidental if step else (), is_drawn)
+    found = _differing((), earlier.args, later.args, _incidental(earlier), is_drawn)
     # A command that is a dict says in one of its fields which command it is.
     return {path: pair for path, pair in found if (*map(name_of, pair),) != (earlier.name, later.name)}
 

@@ -64,9 +64,9 @@ class Call:
 
     __slots__ = (
         "args", "awaitable", "cancellable", "command", "concurrent", "contested", "endpoint", "error", "expired",
-        "fault", "handle", "instance", "key", "landed", "live_args", "micros", "name", "occurrence", "on_send",
-        "origin", "process", "repeat", "replica", "reply", "result", "returned", "seen", "seen_tick", "source",
-        "stack", "tick", "took_effect", "waiter", "work",
+        "fault", "handle", "instance", "item", "key", "landed", "live_args", "micros", "name", "occurrence",
+        "on_send", "origin", "process", "repeat", "replica", "reply", "result", "returned", "seen", "seen_tick",
+        "source", "stack", "tick", "took_effect", "waiter", "work",
     )  # fmt: skip
 
     def __init__(self, endpoint: Endpoint, args: dict[str, Any], work: Any = None) -> None:
@@ -82,6 +82,8 @@ class Call:
         self.error: BaseException | None = None
         self.command: Any = None
         self.key: Any = None
+        # What `item_of` found, since the search and the judge each ask many times.
+        self.item: Any = None
         self.fault: Fault | None = None
         self.landed = self.seen_tick = 0
         self.took_effect = False
