@@ -96,6 +96,9 @@ class Registry:
         self.patches: dict[str, list[Patch | Redirection | Override]] = {}
         """By their reason."""
         self._awaited: dict[str, list[Callable[[ModuleType], object]]] = {}
+        self._by_trait: list[tuple[str, Callable[[ModuleType], object], set[str]]] = []
+        """Each with the modules that it has been called for."""
+        self._caught_up_to: tuple[int, str] | None = None
         self._stale = True
         self._on_for = 0
 
@@ -117,11 +120,26 @@ class Registry:
     def when_imported(self, library: str, add_patches: Callable[[ModuleType], object]) -> None:
         """Call `add_patches(the module)` once: before the first run that could use it, or as a run imports it."""
         self._awaited.setdefault(library, []).append(add_patches)
+        self._caught_up_to = None
+
+    def when_any_defines(self, name: str, add_patches: Callable[[ModuleType], object]) -> None:
+        """The same for each module that has this global, as those that follow one standard do."""
+        self._by_trait.append((name, add_patches, set()))
+        self._caught_up_to = None
 
     def catch_up(self, *libraries: str) -> None:
-        for library in libraries or [name for name in self._awaited if sys.modules.get(name)]:
+        """With none named, on all that were imported between runs."""
+        if not libraries and (newest := (len(_modules), next(reversed(_modules)))) != self._caught_up_to:
+            self._caught_up_to, libraries = newest, tuple(_modules)
+        for library in libraries:
+            if (module := _modules.get(library)) is None:
+                continue
             for add_patches in self._awaited.pop(library, ()):
-                add_patches(sys.modules[library])
+                add_patches(module)
+            for name, add_patches, done in self._by_trait:
+                if type(module) is ModuleType and name in vars(module) and library not in done:
+                    done.add(library)
+                    add_patches(module)
 
     def put_on(self) -> None:
         if self._stale:
@@ -142,6 +160,8 @@ class Registry:
 
 
 registry = Registry()
+_modules = sys.modules
+"""Temporal's sandbox puts another object in its place."""
 _importer = sys.modules["_frozen_importlib"]
 _real_load = _importer._find_and_load_unlocked
 registry.add(

@@ -6,10 +6,10 @@ from importlib import import_module
 from sagaharness.intercept.registry import registry
 from sagaharness.model.participant import Participant
 from sagaharness.seams.redis.seam import OwnClient, is_client
-from sagaharness.seams.storage.unseen import watch_other_drivers
 from sagaharness.world.routes import Routes
 from sagaharness.world.seam import Seam
 
+import_module("sagaharness.seams.storage.unseen")
 registry.when_imported("sqlite3", lambda _: import_module("sagaharness.seams.storage.sqlite"))
 registry.when_imported("sqlalchemy", lambda _: import_module("sagaharness.seams.storage.alchemy"))
 registry.when_imported("redis", lambda _: import_module("sagaharness.seams.redis.under_redis"))
@@ -17,7 +17,6 @@ registry.when_imported("redis", lambda _: import_module("sagaharness.seams.redis
 
 def seams_of(cast: Mapping[str, Participant], routes: Routes, *, allows: bool) -> tuple[dict[str, Seam], list[Seam]]:
     """The seam of each participant that is no plain object, and all the seams that a run needs."""
-    watch_other_drivers()
     seams = {name: each.seam for name, each in cast.items() if each.seam is not None}
     needed = list({id(seam): seam for seam in seams.values()}.values())
     on_web = [name for name, each in cast.items() if each.url is not None]

@@ -1,8 +1,7 @@
 """Ask for the wiring of a database whose statements the harness cannot see."""
 
-import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,7 +14,7 @@ WIRINGS = {
 }
 OTHERWISE = "Test on SQLite or PostgreSQL, or give store= a fake that keeps its rows in memory."
 REASON = "A database whose statements are not seen is asked about."
-_watched = {"sqlite3", "sqlite3.dbapi2", "_sqlite3", "psycopg"}
+SEEN = {"sqlite3", "sqlite3.dbapi2", "_sqlite3", "psycopg"}
 """Those that say for themselves what they do not see."""
 
 
@@ -27,19 +26,9 @@ def ask_about_driver(scheduler: Scheduler, library: str, database: str = "") -> 
         world_of(scheduler).history.ask(Question(seen, why, WIRINGS.get(library, OTHERWISE).format(database)))
 
 
-def watch_other_drivers() -> None:
-    names = list(sys.modules)  # Inside Temporal's sandbox it is no dict, and cannot be reversed.
-    _watch_drivers_among(len(names), names[-1])
-
-
-@lru_cache(1)
-def _watch_drivers_among(count: int, newest: str) -> None:
-    """A DB-API driver says that it is one by its `apilevel`. The arguments spare a look while no module is new."""
-    for name, module in list(sys.modules.items()):
-        if type(module) is ModuleType and "apilevel" in vars(module) and name not in _watched:
-            _watched.add(name)
-            if callable(vars(module).get("connect")):
-                _ask_on(module, "connect", name.partition(".")[0])
+def _watch_driver(module: ModuleType) -> None:
+    if module.__name__ not in SEEN and callable(vars(module).get("connect")):
+        _ask_on(module, "connect", module.__name__.partition(".")[0])
 
 
 def _ask_on(owner: Any, name: str, library: str) -> None:
@@ -75,6 +64,7 @@ def _watch_psycopg2(extensions: Any) -> None:
     registry.add(REASON, Override(extensions.connection, {"cursor": asking}))
 
 
+registry.when_any_defines("apilevel", _watch_driver)  # By which a DB-API driver says that it is one.
 registry.when_imported("django.db.backends.base.base", _watch_django)
 registry.when_imported("psycopg", _watch_psycopg)
 registry.when_imported("psycopg2.extensions", _watch_psycopg2)
