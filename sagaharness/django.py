@@ -13,6 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.utils import ConnectionHandler, load_backend
 
 from sagaharness.extend import (
+    DatabaseConnection,
     Scheduler,
     SetupError,
     SqlStore,
@@ -21,7 +22,6 @@ from sagaharness.extend import (
     registry,
     replace,
     suggestion,
-    unfaulted,
     world_of,
 )
 
@@ -138,7 +138,7 @@ def _remove(folder: str, owner: int) -> None:
 
 
 def _connect(wrapper: Any) -> None:
-    with unfaulted():
+    with DatabaseConnection.unfaulted():
         type(wrapper).connect(wrapper)
     if wrapper.vendor == "sqlite":
         wrapper.connection.execute("PRAGMA synchronous = OFF")

@@ -9,6 +9,7 @@ from typing import Any
 
 from sagaharness.extend import (
     Call,
+    Guard,
     Route,
     Scheduler,
     Seam,
@@ -18,7 +19,6 @@ from sagaharness.extend import (
     registry,
     replace,
     shape_of,
-    stand_ins,
 )
 
 __all__ = ["Program"]
@@ -36,7 +36,7 @@ class Program(Seam):
             popen.__class__ = _Process
             popen.begin(world, partial(_call, world, name, fake, words[1:]), options)
 
-        stand_ins(world.scheduler)[self.name or name] = take_over
+        Guard(world.scheduler).stand_in(self.name or name, take_over)
 
 
 class _ProgramRoute(Route):

@@ -1,6 +1,7 @@
 """The direction of imports, and what the root exports."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import CycleError, TopologicalSorter
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import sagaharness
+from sagaharness import extend
 
 PACKAGE = Path(sagaharness.__file__).parent
 TOP_DOWN = [
@@ -106,6 +108,7 @@ def test_only_the_public_modules_of_hypothesis_are_imported():
         "sagaharness.temporal",
         "sagaharness.celery",
         "sagaharness.dbos",
+        "sagaharness.programs",
     ],
 )
 def test_our_own_seams_use_only_the_extension_points(seam):
@@ -136,6 +139,15 @@ def test_the_roots_exports():
         "together",
     ]
     assert [getattr(sagaharness, name).__name__ for name in sagaharness.__all__] == sagaharness.__all__
+
+
+def test_each_extension_point_is_in_the_manual():
+    page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text("utf-8")
+    prose = re.sub(r"```.*?```", "", page, flags=re.DOTALL)
+    described = set(re.findall(r"(?<![\w.])\w+", " ".join(re.findall(r"`([^`]+)`", prose))))
+    public = {name for name in vars(extend) if not name.startswith("_")}
+    assert public == set(extend.__all__)
+    assert public - described == set()
 
 
 def test_importing_loads_no_heavy_library():

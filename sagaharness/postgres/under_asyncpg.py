@@ -9,7 +9,7 @@ from weakref import ref
 
 from asyncpg import PostgresError, connect_utils, protocol
 
-from sagaharness.extend import Scheduler, connections_of, registry, replace
+from sagaharness.extend import Scheduler, registry, replace
 from sagaharness.postgres.server import Server, server_for
 from sagaharness.postgres.wire import Wire
 
@@ -89,7 +89,7 @@ async def _connect(scheduler: Scheduler, *, addr: Any, loop: Any, params: Any, *
     connection = options["connection_class"](client, transport, loop, addr, options["config"], params)
     client.set_connection(connection)
     transport.connection = ref(connection)
-    scheduler.local(connections_of)[id(connection)] = transport.wire
+    transport.wire.stands_for(connection)
     return connection
 
 

@@ -16,7 +16,7 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.waiting import Ready, Wait
 
-from sagaharness.extend import Scheduler, SetupError, connections_of, current, registry, replace
+from sagaharness.extend import Scheduler, SetupError, current, registry, replace
 from sagaharness.postgres.server import Server, server_for
 from sagaharness.postgres.wire import NOT_MODELLED, Wire, ready
 
@@ -62,7 +62,7 @@ class Tap:
         connection._tap, connection.cancel = self, self.wire.cancel
         connection.wait = self.wait_async if isinstance(connection, psycopg.AsyncConnection) else self.wait
         self._connection = ref(connection, self._dropped)
-        self.wire.world.scheduler.local(connections_of)[id(connection)] = self.wire
+        self.wire.stands_for(connection)
         return connection
 
     def _dropped(self, _: object = None) -> None:

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from sagaharness.extend import (
-    ROLLBACK,
     Call,
     DatabaseConnection,
     InjectedError,
@@ -19,8 +18,6 @@ from sagaharness.extend import (
     Waiters,
     Writer,
     current_world,
-    statements_in,
-    writers,
 )
 from sagaharness.postgres import protocol
 from sagaharness.postgres.backends import Backend
@@ -99,13 +96,13 @@ class Wire(DatabaseConnection):
         while request := self._next_request():
             with self._answering(request):
                 call = self._call_for(request)
-                self.world.call(call) if call else self._carry(request, writers.get())
+                self.world.call(call) if call else self._carry(request, Writer.current())
 
     async def serve_async(self) -> None:
         while request := self._next_request():
             with self._answering(request):
                 call = self._call_for(request)
-                await self.world.call_async(call) if call else self._carry(request, writers.get())
+                await self.world.call_async(call) if call else self._carry(request, Writer.current())
 
     def _next_request(self) -> Request | None:
         complete = self.requests.complete
@@ -138,7 +135,7 @@ class Wire(DatabaseConnection):
         args: dict[str, Any] = {"sql": "; ".join(dict.fromkeys(sql))}
         if any(parameters):
             args["parameters"] = parameters if parameters[1:] else parameters[0]
-        return self.call_for(statements, args, partial(self._carry, request, writers.get()))
+        return self.call_for(statements, args, partial(self._carry, request, Writer.current()))
 
     @contextmanager
     def _answering(self, request: Request) -> Iterator[None]:
@@ -229,7 +226,7 @@ class Wire(DatabaseConnection):
                 statement, authors = self._running.popleft()
                 # A commit of an aborted transaction reports no error, and rolls back.
                 is_rollback = statement.kind == "commit" and _tag(message) == "ROLLBACK"
-                self.unit.did(ROLLBACK if is_rollback else statement, authors)
+                self.unit.did(Statement("rollback") if is_rollback else statement, authors)
                 self.server.may_have_new_schema |= not ROW_COMMANDS.match(_tag(message))
             case protocol.ERROR:
                 self._running.clear()
@@ -332,7 +329,7 @@ class Wire(DatabaseConnection):
 
 
 def _statements_of(request: Request) -> list[Statement]:
-    return [statement for sql, _ in request.queries for statement in statements_in(sql)]
+    return [statement for sql, _ in request.queries for statement in Statement.all_in(sql)]
 
 
 def _tag(message: Message) -> str:

@@ -21,7 +21,7 @@ from sagaharness.seams.proxies import Proxy, function_for, proxy_for, unwrapped
 from sagaharness.seams.storage.drivers import driver_of, held_by, is_database
 from sagaharness.seams.storage.scope import Scope, is_transaction
 from sagaharness.seams.storage.tracking import track
-from sagaharness.world.database import unfaulted
+from sagaharness.world.database import DatabaseConnection
 from sagaharness.world.routes import STORE, Routes
 from sagaharness.world.world import World
 
@@ -79,7 +79,7 @@ class Link:
 
     def own_statements(self) -> AbstractContextManager[None]:
         """What a participant sends to its own database is no call to the store, although it runs in the saga."""
-        return nullcontext() if self.owner == STORE else unfaulted()
+        return nullcontext() if self.owner == STORE else DatabaseConnection.unfaulted()
 
     def returned(self, value: Any, proxy: Proxy | None, method: str, *, entered: bool = False) -> Any:
         """What the saga gets for a returned value: a proxy, if effects could slip past through it."""

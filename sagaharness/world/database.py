@@ -25,16 +25,6 @@ _unfaulted = ContextVar("unfaulted", default=False)
 _refused = ContextVar("refused", default=False)
 
 
-def unfaulted() -> AbstractContextManager[None]:
-    """The statements in the block are no calls. What a library asks as it connects, it may ask in one run only."""
-    return holding(_unfaulted, True)
-
-
-def refusing() -> AbstractContextManager[None]:
-    """Have the database refuse each statement in the block."""
-    return holding(_refused, True)
-
-
 @dataclass(eq=False, kw_only=True)
 class StatementRoute(Route):
     kind: type["DatabaseConnection"]
@@ -63,6 +53,24 @@ class DatabaseConnection:
         """The process of the saga that last used it."""
         self._instance: int | None = None
         world.lends_handles = True
+
+    def stands_for(self, handle: object) -> None:
+        """From now on, `behind` finds it by this object of the driver's."""
+        self.world.scheduler.local(_connections)[id(handle)] = self
+
+    @staticmethod
+    def behind(scheduler: Scheduler, handle: object) -> "DatabaseConnection | None":
+        return scheduler.local(_connections).get(id(handle))
+
+    @staticmethod
+    def unfaulted() -> AbstractContextManager[None]:
+        """The statements in the block are no calls. What a library asks as it connects, it may ask in one run only."""
+        return holding(_unfaulted, True)
+
+    @staticmethod
+    def refusing() -> AbstractContextManager[None]:
+        """Have the database refuse each statement in the block."""
+        return holding(_refused, True)
 
     @staticmethod
     def refusal(message: str) -> Exception:
@@ -132,6 +140,5 @@ class DatabaseConnection:
         self.world.history.ask(Question(seen, why, "Pass the time as a parameter: datetime.now(UTC)."))
 
 
-def connections_of(scheduler: Scheduler) -> dict[int, DatabaseConnection]:
-    """Use it with `scheduler.local`. They are found by the id of the driver's own object."""
+def _connections(scheduler: Scheduler) -> dict[int, DatabaseConnection]:
     return {}

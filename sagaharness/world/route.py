@@ -65,7 +65,7 @@ class Route(Endpoint):
     def failure(self, call: Call) -> Any:
         """What the saga sees under an `error`: an exception to raise, or a value to return."""
         if declared := self.declared_failure(call):
-            return produce(declared[1], call, declared[0])
+            return self.produce(declared[1], call, declared[0])
         return InjectedError(f"{self.name} failed")
 
     def do_part(self, fake: Any, call: Call) -> Any:
@@ -77,7 +77,7 @@ class Route(Endpoint):
         """What the saga sees of a lost call: an exception to raise, a value to return, or `SILENCE`."""
         if self.step is None or self.step.times_out_with is None:
             return TimeoutError(f"{self.name} timed out")
-        error = produce(self.step.times_out_with, call, "times_out_with")
+        error = self.produce(self.step.times_out_with, call, "times_out_with")
         if not isinstance(error, BaseException):
             raise SetupError(f"times_out_with of {self.name!r} gave {error!r}. Make it give an exception.")
         return error
@@ -99,7 +99,7 @@ class Route(Endpoint):
 
     def stub_answer(self, call: Call) -> Any:
         option = "undo_returns" if self.role == "undo" else "returns"
-        return None if self.returns is None else copied(produce(self.returns, call, option))
+        return None if self.returns is None else copied(self.produce(self.returns, call, option))
 
     def is_refusal(self, call: Call, answer: Any) -> bool:
         """Whether the participant's own answer is one of this call's declared failures."""
@@ -114,7 +114,7 @@ class Route(Endpoint):
         if isinstance(expected, type):
             return isinstance(answer, expected)
         if callable(expected):
-            expected = produce(expected, call, option)
+            expected = self.produce(expected, call, option)
         if isinstance(expected, BaseException):
             return isinstance(answer, type(expected))
         if self.is_command and isinstance(expected, str | Enum):
@@ -123,6 +123,27 @@ class Route(Endpoint):
             return False
         return isinstance(answer, bool) == isinstance(expected, bool) and hashable(answer) == hashable(expected)
 
+    @staticmethod
+    def produce(recipe: Any, call: Call, option: str) -> Any:
+        """The answer that a step's option describes: a class to fill from the call, a function of it, or a value."""
+        if isinstance(recipe, BaseException):
+            recipe.__context__ = None
+            return recipe.with_traceback(None)
+        if not callable(recipe):
+            return recipe
+        is_class = isinstance(recipe, type)
+        try:
+            return _filled(recipe, call) if is_class else recipe(call)
+        except Exception as error:
+            if (
+                not is_class
+                and option.endswith(("fails_with", "unavailable_with"))
+                and not isinstance(error, LookupError | AttributeError | TypeError | NameError)
+            ):
+                return error
+            fix = f"Give a function: {option}=lambda call: {recipe.__name__}(...)" if is_class else "Fix that function"
+            raise SetupError(f"{option} of {call.name!r} could not make its answer: {error!r}. {fix}.") from error
+
 
 def undo_options(steps: Sequence[Step]) -> dict[str, Any]:
     """What the steps that share an undo say about it. The first to give an option decides."""
@@ -130,27 +151,6 @@ def undo_options(steps: Sequence[Step]) -> dict[str, Any]:
         pair for step in steps[::-1] for pair in (("fails_with", step.undo_fails_with), ("returns", step.undo_returns))
     )
     return {"role": "undo", "step": steps[0]} | {name: value for name, value in given if value is not None}
-
-
-def produce(recipe: Any, call: Call, option: str) -> Any:
-    """The answer that a step's option describes: a class to fill from the call, a function of it, or a value."""
-    if isinstance(recipe, BaseException):
-        recipe.__context__ = None
-        return recipe.with_traceback(None)
-    if not callable(recipe):
-        return recipe
-    is_class = isinstance(recipe, type)
-    try:
-        return _filled(recipe, call) if is_class else recipe(call)
-    except Exception as error:
-        if (
-            not is_class
-            and option.endswith(("fails_with", "unavailable_with"))
-            and not isinstance(error, LookupError | AttributeError | TypeError | NameError)
-        ):
-            return error
-        remedy = f"Give a function: {option}=lambda call: {recipe.__name__}(...)." if is_class else "Fix that function."
-        raise SetupError(f"{option} of {call.name!r} could not make its answer: {error!r}. {remedy}") from error
 
 
 def _filled(cls: type, call: Call) -> Any:

@@ -24,19 +24,16 @@ class Statement(NamedTuple):
     opening: str = ""
     """The first two words of a read or a write."""
 
-
-COMMIT, ROLLBACK = Statement("commit"), Statement("rollback")
-
-
-@lru_cache(maxsize=1024)
-def statements_in(sql: str) -> tuple[Statement, ...]:
-    parts: list[list[str]] = [[]]
-    for token, _ in _TOKEN.findall(sql.upper()):
-        if token == ";":
-            parts.append([])
-        elif token and (token != "(" or parts[-1]):
-            parts[-1].append(token)
-    return tuple(_statement(words) for words in parts if words)
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def all_in(sql: str) -> tuple["Statement", ...]:
+        parts: list[list[str]] = [[]]
+        for token, _ in _TOKEN.findall(sql.upper()):
+            if token == ";":
+                parts.append([])
+            elif token and (token != "(" or parts[-1]):
+                parts[-1].append(token)
+        return tuple(_statement(words) for words in parts if words)
 
 
 def _statement(words: list[str]) -> Statement:
@@ -45,9 +42,9 @@ def _statement(words: list[str]) -> Statement:
         case ["BEGIN" | "START", *_]:
             return Statement("begin")
         case ["COMMIT" | "END", *_]:
-            return COMMIT
+            return Statement("commit")
         case ["ROLLBACK" | "ABORT", *rest]:
-            return Statement("rollback to", name) if "TO" in rest else ROLLBACK
+            return Statement("rollback to", name) if "TO" in rest else Statement("rollback")
         case ["SAVEPOINT", *_]:
             return Statement("savepoint", name)
         case ["RELEASE", *_]:

@@ -22,9 +22,18 @@ class Writer:
     """The open transactions that hold some of what it wrote."""
     committed: bool = False
 
+    @staticmethod
+    def current() -> tuple["Writer", ...]:
+        """Those on whose behalf the running code writes."""
+        return _writers.get()
 
-writers: ContextVar[tuple[Writer, ...]] = ContextVar("writers", default=())
-"""Those on whose behalf the running code writes."""
+    @staticmethod
+    def acting(*more: "Writer") -> AbstractContextManager[None]:
+        """The block writes on behalf of these too."""
+        return holding(_writers, (*_writers.get(), *more))
+
+
+_writers: ContextVar[tuple[Writer, ...]] = ContextVar("writers", default=())
 
 
 @contextmanager
@@ -36,10 +45,6 @@ def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
         yield
     finally:
         variable.set(before)
-
-
-def writing_for(*more: Writer) -> AbstractContextManager[None]:
-    return holding(writers, (*writers.get(), *more))
 
 
 class Unit:
@@ -87,12 +92,4 @@ class Unit:
         del self.pending[kept:]
         for writer in gone:
             writer.units.discard(self)
-        roll_back(self.world, {writer.call for writer in gone if not (writer.committed or writer.units)})
-
-
-def roll_back(world: World, lost: set[Call]) -> None:
-    """Record that these steps no longer stand."""
-    if not lost or world.scheduler.closed:
-        return
-    world.history.roll_back(lost)
-    world.states.stale = True
+        self.world.roll_back({writer.call for writer in gone if not (writer.committed or writer.units)})

@@ -159,6 +159,12 @@ class World(ABC):
         """End the caller's wait with what its route's `timeout` gives. The call may still land."""
         self.exchange.time_out(call)
 
+    def roll_back(self, lost: set[Call]) -> None:
+        """Record that these steps no longer stand."""
+        if lost and not self.scheduler.closed:
+            self.history.roll_back(lost)
+            self.states.stale = True
+
     def _stray(self, call: Call, send: Callable[[Call], Any]) -> Any:
         """A call from the test, a fake or dead code: carry it out, or `send` it again from inside the run."""
         scheduler = self.scheduler

@@ -6,7 +6,7 @@ from typing import Any
 
 from grpc import StatusCode
 
-from sagaharness.extend import SILENCE, Call, FaultKind, Route, SetupError, comparable, produce, resolve
+from sagaharness.extend import SILENCE, Call, FaultKind, Route, SetupError, comparable, resolve
 
 Metadata = tuple[tuple[str, Any], ...]
 MAY_HAVE_ACTED = (StatusCode.UNKNOWN, StatusCode.INTERNAL, StatusCode.DEADLINE_EXCEEDED, StatusCode.DATA_LOSS)
@@ -69,7 +69,7 @@ class RpcRoute(Route):
         return isinstance(answer, Status) and answer.code in MAY_HAVE_ACTED and not self.is_refusal(call, answer)
 
     def is_failure(self, call: Call, answer: Any, option: str, expected: Any) -> bool:
-        failure = self._as_answer(produce(expected, call, option))
+        failure = self._as_answer(self.produce(expected, call, option))
         if isinstance(failure, Status):
             return isinstance(answer, Status) and answer.code == failure.code
         return type(answer) is type(failure) and comparable(answer) == comparable(failure)

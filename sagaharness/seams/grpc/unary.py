@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from grpc import StatusCode
 
-from sagaharness.extend import Scheduler, SetupError, World, deadline, fields_of, network, resolve, suggestion
+from sagaharness.extend import Scheduler, SetupError, World, at_line, deadline, fields_of, resolve, suggestion
 from sagaharness.seams.grpc.failures import Rpc, RpcRoute, Status, deadline_exceeded
 from sagaharness.seams.grpc.servicers import AsyncContext, Context
 
@@ -22,7 +22,7 @@ def served(scheduler: Scheduler) -> dict[str, tuple[str, Any]]:
 
 
 def refuse(scheduler: Scheduler, path: bytes, reason: str) -> NoReturn:
-    scheduler.abort(SetupError(f"The run called {path.decode()}{network.at_line()}, {reason}"))
+    scheduler.abort(SetupError(f"The run called {path.decode()}{at_line()}, {reason}"))
 
 
 def check_call(scheduler: Scheduler, path: bytes, options: Iterable[Any]) -> None:

@@ -11,7 +11,7 @@ from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from sagaharness.extend import Question, Scheduler, SetupError, current, network, registry, replace, world_of
+from sagaharness.extend import Guard, Question, Scheduler, SetupError, at_line, current, registry, replace, world_of
 from sagaharness.seams.redis.failures import ENDS_CONNECTION
 from sagaharness.seams.redis.seam import address_of, owner_of
 
@@ -108,8 +108,8 @@ def _simulating(connection: Any, method: str) -> Scheduler | None:
 def _check_real(scheduler: Scheduler, connection: Any) -> None:
     address = address_of(connection)
     host, port = (address, None) if isinstance(address, str) else address
-    if not network.allowed_in(scheduler).covers(host, port):
-        where = f"{host}{f':{port}' if port else ''}{network.at_line()}"
+    if not Guard(scheduler).allows(host, port):
+        where = f"{host}{f':{port}' if port else ''}{at_line()}"
         scheduler.abort(SetupError(f"No participant is the Redis at {where}. Nothing was sent. {WIRING}"))
     _ask(scheduler, "a real Redis")
 

@@ -10,20 +10,17 @@ from sqlalchemy import Connection, Engine, Transaction, event, exc, inspect, orm
 
 from sagaharness.extend import (
     Call,
+    DatabaseConnection,
     InjectedError,
     Scheduler,
     Unit,
-    connections_of,
+    Writer,
     current,
     is_control_flow,
-    refusing,
     registry,
     replace,
     resolve,
-    unfaulted,
     world_of,
-    writers,
-    writing_for,
 )
 from sagaharness.seams.storage.unseen import ask_about_driver
 
@@ -47,7 +44,7 @@ def failure(call: Call) -> Any:
         return plain
     function, args, kwargs = call.work
     try:
-        with refusing():
+        with DatabaseConnection.refusing():
             value = function(*args, **kwargs)
             if type(value) is CoroutineType and call.endpoint.instant:  # type: ignore[attr-defined]
                 value.close()  # It awaits nothing, so it never reaches the database.
@@ -93,7 +90,7 @@ def around_step(session: orm.Session | Connection, scheduler: Scheduler) -> Iter
     before = _changes(session)
     yield
     if _changes(session) - before:
-        scheduler.local(_backlogs).setdefault(session, Unit(world_of(scheduler))).wrote(writers.get())
+        scheduler.local(_backlogs).setdefault(session, Unit(world_of(scheduler))).wrote(Writer.current())
 
 
 def _changes(session: orm.Session) -> set[Hashable]:
@@ -111,7 +108,7 @@ def _flush(scheduler: Scheduler, session: orm.Session, *args: Any, **options: An
     if backlog is None:
         return _real_flush(session, *args, **options)
     try:
-        with writing_for(*backlog.pending):
+        with Writer.acting(*backlog.pending):
             _real_flush(session, *args, **options)
     finally:
         backlog.ended(committed=False)  # What was written now stands or falls with the connection's transaction.
@@ -156,7 +153,7 @@ def _forget(holder: orm.Session | Connection, scheduler: Scheduler) -> None:
     for connection in _connections_under(holder):
         pooled: Any = connection._dbapi_connection
         if pooled and pooled.is_valid:
-            if seen := scheduler.local(connections_of).get(id(pooled.driver_connection)):
+            if seen := DatabaseConnection.behind(scheduler, pooled.driver_connection):
                 seen.abandon()
             _disown(pooled)
     holder._transaction = holder._nested_transaction = holder._trans_context_manager = None
@@ -194,7 +191,7 @@ def _check_out(scheduler: Scheduler, engine: Engine) -> Any:
     if not is_shared:
         pools = _memory(scheduler).pools
         source = pools.get(source) or pools.setdefault(source, source.recreate())
-    with unfaulted():
+    with DatabaseConnection.unfaulted():
         connection = source.connect()
     if is_sagas:
         _memory(scheduler).checked_out.add(connection)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from sagaharness.extend import Call, Question, World, comparable, roll_back
+from sagaharness.extend import Call, Question, World, comparable
 from sagaharness.seams.storage.drivers import driver_of, held_by
 
 Path = tuple[Any, ...]
@@ -124,7 +124,7 @@ class Journal:
 
     def _lose(self, write: Write) -> None:
         self.writes.remove(write)
-        roll_back(self.world, {write.call})
+        self.world.roll_back({write.call})
 
     def _ask_for_state(self, seen: str) -> None:
         why = "The attributes of the fake do not settle whether the step stands."

@@ -11,8 +11,6 @@ from typing import Any
 from weakref import WeakSet
 
 from sagaharness.extend import (
-    COMMIT,
-    ROLLBACK,
     Call,
     DatabaseConnection,
     InjectedError,
@@ -21,14 +19,11 @@ from sagaharness.extend import (
     Scheduler,
     Statement,
     Writer,
-    connections_of,
     in_runs,
     redirect,
     registry,
     replace,
-    statements_in,
     world_of,
-    writers,
 )
 
 OPENERS = ()
@@ -38,6 +33,7 @@ LEGACY = -1
 
 _real_connection: dict[str, Any] = dict(vars(sqlite3.Connection))
 _real_cursor: dict[str, Any] = dict(vars(sqlite3.Cursor))
+COMMIT, ROLLBACK = Statement("commit"), Statement("rollback")
 
 
 class InjectedDatabaseError(InjectedError, sqlite3.OperationalError):
@@ -131,7 +127,7 @@ class Watched(DatabaseConnection):
 
     def execute(self, cursor: sqlite3.Cursor, method: str, sql: str, *parameters: Any) -> None:
         self.cursors.add(cursor)
-        statements = statements_in(sql)
+        statements = Statement.all_in(sql)
         args = dict(zip(("sql", "parameters"), (sql, *parameters), strict=False))
         work = partial(_real_cursor[method], cursor, sql, *parameters)
         if method == "executescript" and self.in_transaction and _autocommit(self.connection) == LEGACY:
@@ -173,7 +169,9 @@ class Watched(DatabaseConnection):
         self, statements: Sequence[Statement], args: dict[str, Any], work: Callable[[], Any], *, is_script: bool = False
     ) -> None:
         caller = self.world.scheduler.running
-        carry_out = partial(self._carry_out, statements, work, writers.get(), caller, 0 if is_script else self.patience)
+        carry_out = partial(
+            self._carry_out, statements, work, Writer.current(), caller, 0 if is_script else self.patience
+        )
         if (call := self.call_for(statements, args, carry_out)) is None:
             return carry_out()
         try:
@@ -224,10 +222,10 @@ def _patiently(attempt: Callable[[], Any], seconds: float, caller: Process) -> A
 
 
 def _watched(scheduler: Scheduler, connection: sqlite3.Connection) -> Watched:
-    known = scheduler.local(connections_of)
-    watched = known.get(id(connection))
-    if not (isinstance(watched, Watched)):
-        watched = known[id(connection)] = Watched(scheduler, connection)
+    watched = Watched.behind(scheduler, connection)
+    if not isinstance(watched, Watched):
+        watched = Watched(scheduler, connection)
+        watched.stands_for(connection)
     return watched
 
 
@@ -266,7 +264,7 @@ def _exit(scheduler: Scheduler, connection: sqlite3.Connection, kind: Any, *_: A
 
 
 def _close(scheduler: Scheduler, connection: sqlite3.Connection) -> None:
-    watched = scheduler.local(connections_of).get(id(connection))
+    watched = Watched.behind(scheduler, connection)
     was_open = watched and watched.unit.pending and connection.in_transaction
     _real_connection["close"](connection)
     if watched:
@@ -293,7 +291,7 @@ registry.add(
 async def _in_callers_process(scheduler: Scheduler, connection: Any, work: Any, *args: Any, **options: Any) -> Any:
     if not (connection._running and connection._connection):
         raise ValueError("Connection closed")
-    scheduler.local(connections_of)[id(connection)] = _watched(scheduler, connection._connection)
+    _watched(scheduler, connection._connection).stands_for(connection)
     return await asyncio.to_thread(work, *args, **options)
 
 

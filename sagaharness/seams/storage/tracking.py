@@ -6,7 +6,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from sagaharness.extend import Call, World, Writer, writing_for
+from sagaharness.extend import Call, World, Writer
 from sagaharness.seams.storage.drivers import connections_in
 from sagaharness.seams.storage.journal import Write, contents
 from sagaharness.seams.storage.scope import Scope, then
@@ -36,7 +36,7 @@ def _do_step(world: World, call: Call, work: Callable[[], Any], holders: list[An
             work = partial(_within, partial(driver.around_step, connection, world.scheduler), work)
     elif scope and scope.journal.is_kept:
         work = partial(_on_fake, call, work, scope)
-    return _within(partial(writing_for, Writer(call)), work)
+    return _within(partial(Writer.acting, Writer(call)), work)
 
 
 def _within(context: Context, work: Callable[[], Any]) -> Any:

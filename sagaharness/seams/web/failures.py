@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from http.client import RemoteDisconnected, responses
 from typing import Any
 
-from sagaharness.extend import SILENCE, Call, FaultKind, Route, SetupError, produce, resolve
+from sagaharness.extend import SILENCE, Call, FaultKind, Route, SetupError, resolve
 from sagaharness.seams.web.messages import Reply
 
 INJECTED = "x-sagaharness-injected"
@@ -83,7 +83,7 @@ class HttpRoute(Route):
         return not answer.is_whole or (answer.status in MAY_HAVE_ACTED and not self.is_refusal(call, answer))
 
     def is_failure(self, call: Call, answer: Any, option: str, expected: Any) -> bool:
-        failure = produce(expected, call, option)
+        failure = self.produce(expected, call, option)
         if isinstance(failure, BaseException) or not isinstance(answer, Reply):
             return False
         status, content = status_and_content(failure, self.name)
@@ -92,7 +92,7 @@ class HttpRoute(Route):
         return answer.status == status and content in (None, answer.json)
 
     def stub_answer(self, call: Call) -> Reply:
-        return Reply.of(200, {} if self.returns is None else produce(self.returns, call, "returns"))
+        return Reply.of(200, {} if self.returns is None else self.produce(self.returns, call, "returns"))
 
 
 def status_and_content(failure: Any, name: str) -> tuple[int, Any]:

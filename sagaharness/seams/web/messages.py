@@ -5,13 +5,12 @@ import json
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from http.client import responses
+from http.client import HTTP_PORT, HTTPS_PORT, responses
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from sagaharness.extend import DEFAULT_PORTS
-
 Headers = list[tuple[str, str]]
+DEFAULT_PORTS = {"http": HTTP_PORT, "https": HTTPS_PORT}
 DECODERS: dict[str, Callable[[bytes], bytes]] = {"identity": bytes, "gzip": gzip.decompress, "deflate": zlib.decompress}
 
 

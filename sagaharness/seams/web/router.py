@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from sagaharness.extend import SetupError, World, current, deadline, network, resolve
+from sagaharness.extend import Guard, SetupError, World, current, deadline, resolve
 from sagaharness.seams.web.apps import AsgiServer, WsgiServer, server_for
 from sagaharness.seams.web.failures import HttpCall
 from sagaharness.seams.web.messages import DECODERS, Reply, Request, codings_of
@@ -12,7 +12,9 @@ from sagaharness.seams.web.sites import Site
 class Router:
     def __init__(self, sites: list[Site], world: World) -> None:
         self.sites, self.world, self.scheduler = sites, world, world.scheduler
-        network.owners(self.scheduler).update({site.origin: site.name for site in sites})
+        self.guard = Guard(self.scheduler)
+        for site in sites:
+            self.guard.claim(site.origin, site.name)
         self.servers: dict[str, WsgiServer | AsgiServer] = {}
 
     def open(self) -> None:
@@ -37,9 +39,9 @@ class Router:
         for site in self.sites:
             if site.owns(request):
                 return site
-        if not network.allowed_in(self.scheduler).covers(request.host, request.port):
+        if not self.guard.allows(request.host, request.port):
             attempt = f"{request.method} {request.scheme}://{request.host}:{request.port}{request.path}"
-            network.refuse(self.scheduler, request.host, request.port, attempt, request.scheme)
+            self.guard.refuse(request.host, request.port, attempt, request.scheme)
         return None
 
     def send(self, request: Request, timeout: float | None, *, tells_reset: bool = True) -> Reply:

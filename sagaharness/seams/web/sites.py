@@ -4,9 +4,9 @@ import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from sagaharness.extend import DEFAULT_PORTS, Routes, SetupError, nearest
+from sagaharness.extend import Routes, SetupError, nearest
 from sagaharness.seams.web.failures import HttpCall, HttpRoute, status_and_content
-from sagaharness.seams.web.messages import Request, form_fields
+from sagaharness.seams.web.messages import DEFAULT_PORTS, Request, form_fields
 
 TEMPLATE = re.compile(r"([A-Z]+) (/[^\s?#]*)")
 PLACEHOLDER = re.compile(r"\{(\w+)(:\w+)?\}")

@@ -9,7 +9,7 @@ from botocore.awsrequest import AWSResponse
 from botocore.response import StreamingBody
 from urllib3 import HTTPResponse
 
-from sagaharness.extend import Call, SetupError, produce
+from sagaharness.extend import Call, SetupError
 from sagaharness.seams.web.failures import INJECTED, MAY_HAVE_ACTED, UNAVAILABLE, HttpRoute
 from sagaharness.seams.web.messages import Reply
 
@@ -74,11 +74,11 @@ class OperationRoute(HttpRoute):
         return answer.status in MAY_HAVE_ACTED and not self.is_refusal(call, answer)
 
     def is_failure(self, call: Call, answer: Any, option: str, expected: Any) -> bool:
-        failure = self.injected(produce(expected, call, option))
+        failure = self.injected(self.produce(expected, call, option))
         return isinstance(answer, Answer) and isinstance(failure, Answer) and answer.code == failure.code
 
     def stub_answer(self, call: Call) -> Any:
-        returned = {} if self.returns is None else produce(self.returns, call, "returns")
+        returned = {} if self.returns is None else self.produce(self.returns, call, "returns")
         if not isinstance(returned, dict):
             raise SetupError(f"{self.name!r} cannot return {returned!r}. Give the dict that boto3 would return.")
         return Answer(200, returned)

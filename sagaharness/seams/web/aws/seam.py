@@ -14,7 +14,7 @@ from botocore.endpoint import Endpoint
 from botocore.retries.quota import RetryQuota
 
 from sagaharness.extend import (
-    DEFAULT_PORTS,
+    Guard,
     Patch,
     Scheduler,
     Seam,
@@ -22,7 +22,6 @@ from sagaharness.extend import (
     World,
     current_world,
     deadline,
-    network,
     registry,
     suggestion,
 )
@@ -30,6 +29,7 @@ from sagaharness.seams.web.aws.operations import OperationRoute
 from sagaharness.seams.web.blame import blame_if_behind, blaming
 from sagaharness.seams.web.failures import HttpCall
 from sagaharness.seams.web.framing import unchunked
+from sagaharness.seams.web.messages import DEFAULT_PORTS
 from sagaharness.seams.web.under_http_client import CANNOT_CONNECT
 
 PARAMETERS = "sagaharness_parameters"
@@ -136,7 +136,7 @@ def _botocores_own(error: Exception, request: Any) -> Any:
 
 def _refuse_unless_allowed(world: World, request: Any, operation: Any) -> None:
     parts, service = urlsplit(request.url), operation.service_model.service_name
-    if not network.allowed_in(world.scheduler).covers(parts.hostname, parts.port or DEFAULT_PORTS[parts.scheme]):
+    if not Guard(world.scheduler).allows(parts.hostname, parts.port or DEFAULT_PORTS[parts.scheme]):
         raise SetupError(
             f"The run called {service}'s {operation.name}, and no participant is that service. Nothing was sent. "
             f"Add one: aws.moto({service!r}) or aws.stub({service!r})."
