@@ -310,7 +310,7 @@ class SagaHarness:
         explorer = Explorer(runner, self.scope(faults, targets), limits, _accepted(accepted))
         if workers == 1 and executor is None:
             return _concluded(explorer.explore(), raises, outcome)
-        from sagaharness.search.spread import explore_spread
+        from sagaharness.campaigns.spread import explore_spread
 
         return _concluded(explore_spread(explorer, workers, executor), raises, outcome)
 
@@ -342,7 +342,7 @@ class SagaHarness:
         fuzzer = Fuzzer(recipe, events, self.scope(faults, targets), limits, examples, seed, _accepted(accepted))
         if workers == 1 and executor is None:
             return _concluded(fuzzer.fuzz(), raises, outcome)
-        from sagaharness.search.spread import fuzz_spread
+        from sagaharness.campaigns.spread import fuzz_spread
 
         return _concluded(fuzz_spread(fuzzer, workers, executor), raises, outcome)
 

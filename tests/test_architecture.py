@@ -15,9 +15,10 @@ from sagaharness import extend
 PACKAGE = Path(sagaharness.__file__).parent
 TOP_DOWN = [
     *("__main__", "cli", "pytest_plugin"),
-    *("outcomes", "personas", "campaigns", "stories", "scaffold", "targets"),
+    *("outcomes", "personas", "stories", "scaffold", "targets"),
     *("aws", "brokers", "celery", "dbos", "django", "grpc", "postgres", "redis", "temporal"),
     "harness",
+    "campaigns",
     *("inference", "stepping", "search", "strategies"),
     "graph",
     *("reports", "judge"),

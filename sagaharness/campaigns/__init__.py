@@ -1,4 +1,4 @@
-"""Searches that go on in the background, survive being stopped, and run on a cluster."""
+"""Searches that are spread over processes or a cluster, go on in the background, and survive being stopped."""
 
 from sagaharness.campaigns.campaign import Campaign, Status
 from sagaharness.campaigns.cluster import dask_executor

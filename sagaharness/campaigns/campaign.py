@@ -16,19 +16,20 @@ from pathlib import Path
 from typing import Literal
 
 from sagaharness.campaigns.record import Record, Request
+from sagaharness.campaigns.spread.dispatch import check_options
+from sagaharness.campaigns.spread.sources import project_path
+from sagaharness.kernel.source import PACKAGE
 from sagaharness.model.errors import SetupError, suggestion
 from sagaharness.model.step import Named
 from sagaharness.reports.report import Report
 from sagaharness.search.budget import Limits
 from sagaharness.search.choices import Scope
-from sagaharness.search.spread.dispatch import check_options
-from sagaharness.search.spread.sources import PACKAGE, project_path
 
 State = Literal["running", "finished", "interrupted", "cancelled", "error"]
 Home = str | os.PathLike[str] | None
 ID = re.compile(r"[0-9a-f]{8}")
 POLL = 0.05
-BOOT = "import sys; sys.path[:] = {!r} + sys.path + [{!r}]; import sagaharness.campaigns.coordinator as it; it.main()"
+BOOT = "import sys; sys.path[:] = {!r} + sys.path + [{!r}]; import sagaharness.cli.coordinator as it; it.main()"
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,7 @@ class Campaign:
         record, request = self._record, self._record.request
         if not os.path.isdir(request.folder):
             raise SetupError(f"The search began in {request.folder}, which is gone. Put it back, or start a new one.")
-        boot = BOOT.format(request.import_path, str(PACKAGE.parent))
+        boot = BOOT.format(request.import_path, str(Path(PACKAGE).parent))
         placement = json.dumps({"workers": workers, "scheduler": scheduler})
         with record.log.open("ab") as log:
             process = subprocess.Popen(

@@ -5,23 +5,25 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from sagaharness.campaigns.spread.parcel import outline
+from sagaharness.campaigns.spread.sources import digest_of, package_digest
+from sagaharness.kernel.source import owner_of
 from sagaharness.model.errors import SetupError
 from sagaharness.search.runner import Runner
-from sagaharness.search.spread.parcel import outline
-from sagaharness.search.spread.sources import digest_of, is_installed, is_standard, package_digest
 
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 FILES_NAMED = 3
 
 
 def file_digests(paths: Iterable[str]) -> dict[str, str]:
-    files = (Path(path).absolute() for path in paths if not is_standard(path))
+    files = (Path(path).absolute() for path in paths if owner_of(path) != "system")
     return {str(file): digest_of([file]) for file in files if file.is_file()}
 
 
 def check_files(recorded: Mapping[str, str]) -> None:
     current = file_digests(recorded)
-    changed = sorted((path for path in recorded if current.get(path) != recorded[path]), key=is_installed)
+    changed = [path for path in recorded if current.get(path) != recorded[path]]
+    changed.sort(key=lambda path: owner_of(path) != "user")
     if changed:
         more = f" and {len(changed) - FILES_NAMED} more" if len(changed) > FILES_NAMED else ""
         raise _refusal(f"the code has changed in {', '.join(changed[:FILES_NAMED])}{more}")

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sagaharness.campaigns.fingerprint import file_digests
+from sagaharness.campaigns.spread.batches import Batch
 from sagaharness.campaigns.stored import result_from_json, result_to_json
 from sagaharness.intercept.environment import environment
 from sagaharness.model.errors import SetupError
 from sagaharness.reports.report import Report
 from sagaharness.search.expansion import BatchResult
-from sagaharness.search.spread.batches import Batch
 
 VERSION = 1
 SCHEMA = f"""

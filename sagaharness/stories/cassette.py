@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, wraps
 from hashlib import pbkdf2_hmac
 from inspect import isawaitable, iscoroutinefunction, unwrap
@@ -206,14 +206,7 @@ def _real_world() -> Iterator[None]:
     """Step out of the run, so that recording uses up none of its time or randomness, and replay is no different."""
     import time_machine
 
-    scheduler = current()
-    process = scheduler.process if scheduler else None
-    hatch = time_machine.escape_hatch
-    try:
-        if scheduler:
-            scheduler.process = None
-        with time_machine.travel(hatch.time.time() if hatch.is_travelling() else time.time()):
-            yield
-    finally:
-        if scheduler:
-            scheduler.process = process
+    scheduler, hatch = current(), time_machine.escape_hatch
+    now = hatch.time.time() if hatch.is_travelling() else time.time()
+    with scheduler.outside() if scheduler else nullcontext(), time_machine.travel(now):
+        yield

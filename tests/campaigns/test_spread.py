@@ -16,9 +16,9 @@ import pytest
 from hypothesis import strategies as st
 
 from sagaharness import CompensationGraph, Participant, SagaHarness, SetupError, Step
+from sagaharness.campaigns.spread import batches, worker
 from sagaharness.search import branch_queue
 from sagaharness.search.fuzz import examples as fuzz_examples
-from sagaharness.search.spread import batches, worker
 from tests.campaigns import chain as chain_module
 from tests.campaigns.chain import Service, chain, watched
 from tests.campaigns.processes import ENVIRONMENT, ROOT, all_end, held_workers, runs_by_process
@@ -150,7 +150,7 @@ def test_a_harness_with_no_file_travels_with_its_patch_and_its_classes():
 SCRIPT = """
 import shutil, sys
 from concurrent.futures import ThreadPoolExecutor
-import sagaharness.search.spread.relay
+import sagaharness.campaigns.spread.relay
 from shop.sagas import orders
 sys.modules["orders"] = orders
 from wiring import harness
@@ -162,7 +162,7 @@ class Elsewhere(ThreadPoolExecutor):
         return super().submit(relay, token, request, parcel)
 
 print("begun")
-sagaharness.search.spread.relay.CAN_FORK = False
+sagaharness.campaigns.spread.relay.CAN_FORK = False
 print(harness.explore(executor=Elsewhere(2), raises=False).verdict)
 """
 

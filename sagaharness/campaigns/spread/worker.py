@@ -1,6 +1,7 @@
 """A process that does nothing but run one search's plans.
 
-Each has a pipe to itself. A `ProcessPoolExecutor` would lose every worker with the first that dies.
+Each has a pipe to itself. A `ProcessPoolExecutor` loses every worker with the first that dies, and can wait for ever
+for one that is killed as it answers.
 """
 
 import gc
@@ -19,11 +20,11 @@ from multiprocessing.connection import Connection, wait
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
+from sagaharness.campaigns.spread.parcel import Job, Parcel, unpack
+from sagaharness.campaigns.spread.pickling import pickled_answer
+from sagaharness.campaigns.spread.sources import loaded_files
 from sagaharness.model.errors import SetupError
 from sagaharness.reports.masking import mask_text
-from sagaharness.search.spread.parcel import Job, Parcel, unpack
-from sagaharness.search.spread.pickling import pickled_answer
-from sagaharness.search.spread.sources import loaded_files
 
 PARENT_CHECK = 0.1
 IDLE_SECONDS = 10.0

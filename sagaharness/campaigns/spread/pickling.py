@@ -125,13 +125,13 @@ class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.copied_classes.append(value)
         if type(value) is CellType and id(value) in self._cells:
             with suppress(ValueError):  # It is empty.
-                return _empty_cell, (), {"cell_contents": value.cell_contents}, None, None, _set_attributes
+                return CellType, (), (None, {"cell_contents": value.cell_contents})
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and type(value) is FunctionType and (module := _home_of(value)):
             # cloudpickle would give a lambda or an inner function a copy of its module's globals, and cells of its own.
             self._cells.update(map(id, value.__closure__ or ()))
             state = {f"__{name}__": getattr(value, f"__{name}__") for name in FUNCTION_STATE}
-            return _function_in, (module, value.__code__, value.__closure__), state, None, None, _set_attributes
+            return _function_in, (module, value.__code__, value.__closure__), (None, state)
         return reduced
 
 
@@ -144,12 +144,3 @@ def _home_of(function: FunctionType) -> str | None:
 
 def _function_in(module: str, code: CodeType, cells: tuple[CellType, ...] | None) -> FunctionType:
     return FunctionType(code, vars(import_module(module)), closure=cells)
-
-
-def _empty_cell() -> CellType:
-    return CellType()
-
-
-def _set_attributes(owner: Any, attributes: dict[str, Any]) -> None:
-    for name, value in attributes.items():
-        setattr(owner, name, value)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from sagaharness.campaigns.spread import sources
+from sagaharness.campaigns.spread.pickling import pickled_job, unpickled_job
 from sagaharness.model.errors import SetupError
 from sagaharness.reports.masking import mask_text
 from sagaharness.search.runner import Runner
-from sagaharness.search.spread import sources
-from sagaharness.search.spread.pickling import pickled_job, unpickled_job
 
 
 @dataclass(frozen=True)

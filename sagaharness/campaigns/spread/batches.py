@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
 
+from sagaharness.campaigns.spread.dispatch import Dispatcher, Task
+from sagaharness.campaigns.spread.worker import Answer
 from sagaharness.search.branch_queue import BranchQueue
 from sagaharness.search.expansion import BatchResult, Branch, Level
 from sagaharness.search.explore import Explorer
-from sagaharness.search.spread.dispatch import Dispatcher, Task
-from sagaharness.search.spread.worker import Answer
 
 BATCH_SECONDS = 0.25
 """Long enough to make the coordinator's part small, and short enough to lose little when a process is killed."""

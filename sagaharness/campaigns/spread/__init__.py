@@ -5,12 +5,12 @@ from __future__ import annotations
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
+from sagaharness.campaigns.spread.batches import Batcher, Journal
+from sagaharness.campaigns.spread.dispatch import Dispatcher, Task
+from sagaharness.campaigns.spread.parcel import Job
 from sagaharness.reports.report import Report
 from sagaharness.search.explore import Explorer
 from sagaharness.search.runner import Runner
-from sagaharness.search.spread.batches import Batcher, Journal
-from sagaharness.search.spread.dispatch import Dispatcher, Task
-from sagaharness.search.spread.parcel import Job
 
 if TYPE_CHECKING:
     from sagaharness.search.fuzz.fuzzer import Fuzzer

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -15,8 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
-PACKAGE = Path(__file__).parents[2]
-STANDARD_LIBRARY = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib")})
+from sagaharness.kernel.source import PACKAGE, owner_of
 
 
 def loaded_files() -> dict[str, str]:
@@ -25,17 +23,9 @@ def loaded_files() -> dict[str, str]:
     return {name: file for name, file in files if isinstance(file, str)}
 
 
-def is_installed(path: str) -> bool:
-    return "site-packages" in path or "dist-packages" in path
-
-
-def is_standard(path: str) -> bool:
-    return path.startswith(STANDARD_LIBRARY) and not is_installed(path)
-
-
 def project_path() -> list[str]:
     """The folders on the import path that a new process might not have."""
-    return [folder for folder in map(os.path.abspath, sys.path) if not (is_installed(folder) or is_standard(folder))]
+    return [folder for folder in map(os.path.abspath, sys.path) if owner_of(folder + os.sep) == "user"]
 
 
 @cache
@@ -67,7 +57,7 @@ def project_sources() -> SourceFinder:
     specs = {}
     for name, file in loaded_files().items():
         foreign = name.partition(".")[0] in ("sagaharness", "__main__", "__mp_main__")
-        if foreign or is_installed(file) or is_standard(file) or not (file.endswith(".py") and Path(file).is_file()):
+        if foreign or owner_of(file) != "user" or not (file.endswith(".py") and Path(file).is_file()):
             continue
         own_name = getattr_static(sys.modules[name], "__name__", name)
         is_alias = own_name != name and sys.modules.get(own_name) is sys.modules[name]

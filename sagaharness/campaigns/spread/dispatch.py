@@ -11,10 +11,10 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any, Self, TypeVar
 
+from sagaharness.campaigns.spread.parcel import Job, Parcel, pack
+from sagaharness.campaigns.spread.relay import close_job, open_job, relay
+from sagaharness.campaigns.spread.worker import Answer, serving
 from sagaharness.model.errors import SetupError
-from sagaharness.search.spread.parcel import Job, Parcel, pack
-from sagaharness.search.spread.relay import close_job, open_job, relay
-from sagaharness.search.spread.worker import Answer, serving
 
 FIRST_WINDOW = 4
 ROUND_TRIP = 0.1

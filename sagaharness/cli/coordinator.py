@@ -1,4 +1,4 @@
-"""The background process that carries a campaign on from wherever its record ends."""
+"""The program that a campaign starts in the background. It loads the harness, and goes on where the record ends."""
 
 import json
 import os
@@ -14,14 +14,14 @@ from typing import NoReturn
 from sagaharness.campaigns import fingerprint
 from sagaharness.campaigns.cluster import dask_executor
 from sagaharness.campaigns.record import Record
+from sagaharness.campaigns.spread import explore_spread
+from sagaharness.campaigns.spread.sources import loaded_files
 from sagaharness.model.errors import SetupError
 from sagaharness.model.messages import NO_EVENT
 from sagaharness.reports.masking import mask_text
 from sagaharness.search.budget import Limits
 from sagaharness.search.explore import Explorer
 from sagaharness.search.runner import Runner
-from sagaharness.search.spread import explore_spread
-from sagaharness.search.spread.sources import loaded_files
 from sagaharness.targets import load_harness
 
 CANCEL_CHECK = 0.1

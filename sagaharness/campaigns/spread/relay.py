@@ -8,10 +8,10 @@ import os
 import sys
 import threading
 
+from sagaharness.campaigns.spread.parcel import Job, Parcel
+from sagaharness.campaigns.spread.worker import Worker
 from sagaharness.intercept.environment import environment
 from sagaharness.model.errors import SetupError
-from sagaharness.search.spread.parcel import Job, Parcel
-from sagaharness.search.spread.worker import Worker
 
 CAN_FORK = sys.platform == "linux"
 MOST_DEATHS = 5
