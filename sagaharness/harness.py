@@ -78,6 +78,7 @@ class SagaHarness:
         seed: int = 0,
         allow: Iterable[str] = (),
         max_delay: float | timedelta | None = None,
+        max_beats: int | None = None,
     ) -> None:
         __tracebackhide__ = True
         if isinstance(events, str | Mapping) or not isinstance(events, Iterable) or hasattr(events, "model_fields"):
@@ -101,6 +102,7 @@ class SagaHarness:
             seed=seed,
             allow=allow,
             max_delay=max_delay,
+            max_beats=max_beats,
         )
 
     # Stepping

@@ -22,6 +22,7 @@ from sagaharness.kernel.killing import is_control_flow
 from sagaharness.model.call import Call, unix_micros
 from sagaharness.model.errors import SetupError, suggestion
 from sagaharness.model.fault import seconds_in
+from sagaharness.model.finding import Question
 from sagaharness.model.graph import Graph
 from sagaharness.model.messages import fields_of
 from sagaharness.model.participant import Participant
@@ -64,6 +65,7 @@ class Recipe:
         replicas: int | None = None,
         correlate: str | Correlate | None = None,
         max_delay: float | timedelta | None = None,
+        max_beats: int | None = None,
     ) -> None:
         invariants = self.invariants = one_or_many(invariants)
         allow = one_or_many(allow)
@@ -75,6 +77,9 @@ class Recipe:
         self.succeeded, self.replicas = succeeded, replicas
         self.correlate: Correlate | None = None if correlate is None else partial(_key_of, correlate)
         self.max_delay = seconds_in(max_delay, "max_delay")
+        self.max_beats = wiring.checked_beats(max_beats)
+        self.close_looks: dict[Any, list[Question]] = {}
+        """Those at idle time that a search has taken, whatever its events."""
         self.allowed = network.Allowed(allow)
         self.factory, self.graph, self.seed = factory, graph, seed
         self.origin = now or DEFAULT_START
@@ -125,7 +130,7 @@ class Recipe:
     def afresh(self, max_delay: float | timedelta | None = None) -> "Recipe":
         """For a new search or stepped run, whose processes begin with the globals as they are now."""
         recipe = copy(self)
-        recipe.memory = None
+        recipe.memory, recipe.close_looks = None, {}
         if max_delay is not None:
             recipe.max_delay = seconds_in(max_delay, "max_delay")
             recipe.arguments = self.arguments | {"max_delay": max_delay}

@@ -17,6 +17,7 @@ from sagaharness.model.messages import fields_of, snake_case
 from sagaharness.model.participant import Participant
 from sagaharness.model.together import flattened
 from sagaharness.seams.commands import Commands
+from sagaharness.world.idle import MOST_BEATS
 from sagaharness.world.instances import Correlate
 from sagaharness.world.routes import STORE, Routes
 from sagaharness.world.seam import Seam
@@ -51,6 +52,12 @@ def check_races(replicas: Any, correlate: Any) -> None:
         raise SetupError(f"replicas cannot be {replicas!r}. Give a whole number, such as 2.")
     if not (correlate is None or isinstance(correlate, str) or callable(correlate)):
         raise SetupError(f"correlate cannot be {correlate!r}. Give a field's name, or a function of the event.")
+
+
+def checked_beats(max_beats: Any) -> int | None:
+    if max_beats is None or (type(max_beats) is int and 0 <= max_beats < MOST_BEATS):
+        return max_beats
+    raise SetupError(f"max_beats cannot be {max_beats!r}. Give a whole number below {MOST_BEATS:,}, such as 500.")
 
 
 def check_correlated(correlate: Correlate | None, given: Any, events: Iterable[Any]) -> None:

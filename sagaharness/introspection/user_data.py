@@ -11,7 +11,7 @@ from copy import copy
 from functools import cache, partial
 from itertools import chain
 from operator import is_
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from sagaharness.introspection.names import names_in
@@ -143,6 +143,17 @@ class ProcessMemory(Checkpoint):
         names = names_in(function.__code__)
         records = {name for name in names.only_assigned_into if _is_plain_dict(_value_of(name, function))}
         return names.variables - names.only_appended - records
+
+
+def slots_of(value: Any) -> dict[str, Any]:
+    """What it holds outside a `__dict__`."""
+    held = {}
+    for owner in type(value).__mro__:
+        for name, member in vars(owner).items() if "__slots__" in vars(owner) else ():
+            if type(member) is MemberDescriptorType:
+                with suppress(AttributeError):
+                    held[name] = member.__get__(value)
+    return held
 
 
 def _value_of(name: str, function: FunctionType) -> Any:

@@ -11,7 +11,7 @@ FindingKind = Literal[
 ]
 Verdict = Literal["passed", "failed", "inconclusive"]
 TRIED = "tried"
-SAMPLED = "sampled"
+SAMPLED, BEATS = "sampled", "beats"
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Result:
 
     @property
     def sampled(self) -> list[str]:
-        """What the search tried only some of: "pairs", "timings", both or neither."""
+        """What the search tried only some of: any of "beats", "pairs" and "timings"."""
         return sorted({what for row in self.coverage.values() for what, reason in row.items() if reason == SAMPLED})
 
     def __bool__(self) -> bool:

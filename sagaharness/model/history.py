@@ -106,6 +106,13 @@ class Death:
 class History:
     """Entries are only ever added."""
 
+    hurried_after: int | None = None
+    """If idle beats were skipped, how many calls came before that."""
+    samples_beats = False
+    """Whether some of those might have read the clock, made a call or come before a deadline."""
+    beats_before: dict[int, int]
+    """In a close look, by the number of calls so far: how many beats the lull would have had by then, on time."""
+
     def __init__(self) -> None:
         self.tick = 0
         self.calls: list[Call] = []
@@ -265,6 +272,12 @@ class History:
     def ask(self, question: Question) -> None:
         if question not in self.questions:
             self.questions.append(question)
+
+    def asking(self, questions: Iterable[Question]) -> "History":
+        """A frozen copy that has these questions too."""
+        twin = self.frozen()
+        vars(twin)["questions"] = [*self.questions, *(each for each in questions if each not in self.questions)]
+        return twin
 
     def doubt(self, reason: str) -> None:
         if reason not in self.doubts:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from sagaharness.model.fault import Plan
-from sagaharness.model.finding import Entry, Finding, Question, Result
+from sagaharness.model.finding import BEATS, Entry, Finding, Question, Result
 from sagaharness.reports.brief import cut
 from sagaharness.reports.folding import Gap, Line, fold
 from sagaharness.reports.masking import mask_text, printable
@@ -83,9 +83,9 @@ def tally(report: Result) -> str:
     findings += f", {counted(len(report.questions), 'question')}" if report.questions else ""
     findings += f", {len(report.accepted):,} accepted" if report.accepted else ""
     findings += f" in {counted(report.runs, 'run')}" if report.runs else ""
-    return findings + (
-        f", {' and '.join(report.sampled)} sampled (exhaustive=True tries all)" if report.sampled else ""
-    )
+    if plans := [what for what in report.sampled if what != BEATS]:
+        findings += f", {' and '.join(plans)} sampled (exhaustive=True tries all)"
+    return findings + (", idle beats sampled (max_beats= plays more)" if BEATS in report.sampled else "")
 
 
 def render_finding(finding: Finding, paint: Paint = _plain) -> str:

@@ -100,7 +100,7 @@ class Expander:
 
     def expand(self, branch: Branch, level: Level, tally: Tally, budget: Budget) -> list[Branch]:
         """Count each plan that is the branch's with one more fault, and return those to expand next."""
-        history = self.runner.run(branch.plan, stacks=branch.share is not None).history
+        history = self.runner.run_once(branch.plan, stacks=branch.share is not None).history
         if history.tick != branch.ticks:
             tally.doubts.append(not_deterministic(branch.plan, "one is longer"))
             return []

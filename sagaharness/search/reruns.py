@@ -24,9 +24,9 @@ def hold_output(simulation: Simulation) -> HeldOutput:
     return HeldOutput(simulation.scheduler)
 
 
-def rerun_of(recipe: Recipe, which: Rerun, play: Callable[[Simulation], object]) -> History:
+def rerun_of(recipe: Recipe, which: Rerun, play: Callable[[Simulation], object], *, closely: bool = False) -> History:
     other = recipe.starting_at(recipe.origin - SHIFT * which.other_start, recipe.seed + which.other_seed)
-    with Simulation(other, tracing=False) as simulation:
+    with Simulation(other, tracing=False, closely=closely) as simulation:
         simulation.services.voided = which.without
         simulation.scheduler.monotonic_start += SHIFT.total_seconds() * which.other_start
         try:

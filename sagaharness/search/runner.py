@@ -19,6 +19,7 @@ from sagaharness.model.fault import Fault, Plan
 from sagaharness.model.finding import Finding
 from sagaharness.model.history import History
 from sagaharness.reports.explain import explain
+from sagaharness.search.close_looks import after_close_look
 from sagaharness.search.invariants import broken_promises
 from sagaharness.search.reruns import add_rerun, hold_output, in_turns, rerun_of
 from sagaharness.world.simulation import Simulation
@@ -56,8 +57,27 @@ class Runner:
         self, plan: Plan, *, tracing: bool = False, known: Collection[Cause] = (), stacks: bool = False
     ) -> Judgement:
         """A fresh run. A run that only shows `known` causes again is not given the benefit of more time."""
-        baseline, rerun = self.baseline if plan else None, partial(self._rerun, plan)
-        simulation = Simulation(self.recipe, tracing=tracing)
+        judgement = self.run_once(plan, tracing, known, stacks)
+        if judgement.history.hurried_after is None:
+            return judgement
+        look = partial(self.run_once, plan, tracing, known, closely=True)
+        return after_close_look(judgement, look, self.recipe.close_looks)
+
+    def run_afresh(self, plan: Plan, *, tracing: bool = False) -> Judgement:
+        """For a plan that may have failed elsewhere: it takes no other run's word on its idle time."""
+        once = partial(self.run_once, plan, tracing)
+        return after_close_look(once(), partial(once, closely=True), {})
+
+    def run_once(
+        self,
+        plan: Plan,
+        tracing: bool = False,
+        known: Collection[Cause] = (),
+        stacks: bool = False,
+        closely: bool = False,
+    ) -> Judgement:
+        baseline, rerun = self.baseline if plan else None, partial(self._rerun, plan, closely=closely)
+        simulation = Simulation(self.recipe, tracing=tracing, closely=closely)
         simulation.exchange.notes_stacks = stacks
         with simulation:
             try:
@@ -101,8 +121,8 @@ class Runner:
         simulation.script.extend(map(copied, self.events))
         simulation.finish()
 
-    def _rerun(self, plan: Plan, which: Rerun) -> History:
-        return rerun_of(self.recipe, which, partial(self._play, plan=plan))
+    def _rerun(self, plan: Plan, which: Rerun, closely: bool = False) -> History:
+        return rerun_of(self.recipe, which, partial(self._play, plan=plan), closely=closely)
 
     def examine(
         self, simulation: Simulation, baseline: Baseline | None, rerun: Rerunner, *, is_baseline: bool = False

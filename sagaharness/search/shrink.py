@@ -48,7 +48,7 @@ class Reducer:
 
     def run(self, plan: Plan) -> Judgement:
         if plan not in self._judged:
-            self._judged[plan] = self.runner.run(plan)
+            self._judged[plan] = self.runner.run_afresh(plan)
         return self._judged[plan]
 
     def findings(self, failures: Mapping[Cause, Plan], tried: Tried) -> tuple[list[Finding], list[str]]:
@@ -60,7 +60,7 @@ class Reducer:
         for cause, plan in shrunk.items():
             if _is_other_half(cause, shrunk):
                 continue
-            traced = self.runner.run(plan, tracing=True)
+            traced = self.runner.run_afresh(plan, tracing=True)
             violation = next((each for each in traced.violations if each.cause(traced.history) == cause), None)
             if doubt := difference(plan, traced.history, self.run(plan).history, reproduced=violation is not None):
                 return ranked(findings), [doubt]

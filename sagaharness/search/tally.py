@@ -8,7 +8,7 @@ from sagaharness.model.cause import Acceptance, Cause
 from sagaharness.model.eligibility import SPARED
 from sagaharness.model.fault import Plan
 from sagaharness.model.fault_kinds import KINDS, Need
-from sagaharness.model.finding import SAMPLED, TRIED, Finding, Question
+from sagaharness.model.finding import BEATS, SAMPLED, TRIED, Finding, Question
 from sagaharness.reports.coverage import NO_FAULT_TO_SPARE, UNREACHED
 from sagaharness.reports.narrator import Narrator
 from sagaharness.reports.questions import never_refused, questions_of
@@ -44,6 +44,8 @@ class Tally:
             if question.fix not in self.questions:
                 self.questions[question.fix] = replace(question, plan=plan)
         self.machine_parts |= judgement.machine_parts
+        if history.samples_beats:
+            self.sampled.add(("idle time", BEATS))
         for fault in history.fired:
             if not fault.is_pause:
                 self.tried.add((fault.target, fault.kind))

@@ -18,6 +18,7 @@ from sagaharness.model.finding import Finding
 from sagaharness.model.history import History
 from sagaharness.model.run import Run
 from sagaharness.model.values import hashable
+from sagaharness.search.close_looks import Looks, after_close_look
 from sagaharness.search.invariants import sent_calls, view
 from sagaharness.search.reruns import hold_output, rerun_of
 from sagaharness.search.runner import Runner
@@ -49,6 +50,7 @@ class SteppedRun:
         self.snapshots: list[Snapshot] = []
         self.scene_end = 0
         """How many calls were made in setting the scene."""
+        self._close_looks: dict[tuple[int, Plan], Looks] = {}
 
     @property
     def plan(self) -> Plan:
@@ -136,6 +138,9 @@ class SteppedRun:
                 raise SetupError(f"{name} is still waiting for its answer. Call harness.run() to finish the run first.")
             simulation.boot()
             judgement = self._examine(simulation)
+        if judgement.history.hurried_after is not None:
+            looks = self._close_looks.setdefault((len(self.moves), self.plan), {})
+            judgement = after_close_look(judgement, partial(self._replay, self.plan, closely=True), looks)
         for listener in session.run_listeners:
             listener(self.recipe.graph, simulation.history)
         return judgement
@@ -153,7 +158,7 @@ class SteppedRun:
 
         def rerun(which: Rerun) -> History:
             with self._unseen():
-                return rerun_of(self.recipe, which, partial(self._play_again, plan))
+                return rerun_of(self.recipe, which, partial(self._play_again, plan), closely=simulation.closely)
 
         baseline = None
         if self.recipe.graph and (simulation.history.struck or len(clean) < len(self.inputs)):
@@ -191,11 +196,13 @@ class SteppedRun:
         for duplicate in duplicates + [Fault("duplicate", undo.name, undo.occurrence) for undo in undos]:
             yield self._replay((*self.plan, duplicate)), duplicate
 
-    def _replay(self, plan: Plan) -> Judgement:
-        with self._unseen(), Simulation(self.recipe) as simulation:
+    def _replay(self, plan: Plan, *, closely: bool = False) -> Judgement:
+        with self._unseen(), Simulation(self.recipe, closely=closely) as simulation:
             try:
                 hold_output(simulation)
                 self._play_again(plan, simulation)
+                if closely and simulation.cut_short and self._examine(simulation).violations:
+                    simulation.finish(patient=True)
                 return self._examine(simulation)
             finally:
                 simulation.close()
@@ -226,4 +233,4 @@ def send_copy(event: Any, simulation: Simulation) -> None:
 
 def _finish(events: list[Any], simulation: Simulation) -> None:
     simulation.script.extend(map(copied, events))
-    simulation.finish(patient=True)
+    simulation.finish(patient=not simulation.closely)

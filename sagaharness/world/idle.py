@@ -1,7 +1,7 @@
 """Pass the time in which a saga only beats or polls: a month after its last effect, in a few dozen beats.
 
 A timer may always fire late, so each wait can be stretched by a share of the time that has been idle. A timer that has
-not been seen to repeat is a deadline, and is never passed.
+not been seen to repeat is a deadline, and is never passed. A `CloseLook` finds what the hurry hides.
 """
 
 from typing import Any
@@ -17,37 +17,42 @@ REPEATS = 3
 """How often timers of about one length must have fired, for the next to count as a beat."""
 SAMPLE, ON_TIME = 16, 24
 """The beats between these two show what a beat does. None before the second is stretched."""
-STRETCH = 0.25
+STRETCH, BLIND_STRETCH = 0.25, 1.0
+"""The second is for beats in which nothing reads the clock."""
 CATCHING_UP = 48
-COUNTED_BEATS, BUSY_BEATS, PATIENT_BEATS, LONG_BEATS, MOST_BEATS = 100, 1_000, 5_000, 20_000, 200_000
+BUSY_BEATS, PATIENT_BEATS, LONG_BEATS, MOST_BEATS = 1_000, 5_000, 20_000, 200_000
 PATIENT_TIME = 25 * 3600 * SECOND
 
 
 class Lull:
     """A row of timers with no step and no fault between them."""
 
-    beats = unstretched = usual_work = work = reads = 0
+    beats = unstretched = usual_work = work = reads = calls = 0
     sample: Any = None
     is_busy = False
     """Whether its beats change a fake, as a lease's renewal or a count of polls does."""
     is_rigid = False
     """Whether it makes up for each beat that it has missed, so that stretching saves nothing."""
 
-    def __init__(self, since: int) -> None:
-        self.since = since
+    def __init__(self, since: int, tick: int) -> None:
+        self.since, self.tick = since, tick
         self.lengths: dict[int, int] = {}
+
+    def repeats(self, length: int) -> bool:
+        return self.lengths.get(length, 0) >= REPEATS
 
 
 class IdleTime:
-    def __init__(self, injector: Injector, fakes: dict[str, Any]) -> None:
+    def __init__(self, injector: Injector, fakes: dict[str, Any], max_beats: int | None) -> None:
         self.injector, self.scheduler, self.history, self.fakes = injector, injector.scheduler, injector.history, fakes
+        self.max_beats, self.on_time = max_beats, max(max_beats or 0, ON_TIME)
         self.lull: Lull | None = None
         self._lengths: dict[int, int] = {}
         """Of all timers that have fired."""
         self._calls_seen = 0
 
     def count(self, timer: Timer) -> None:
-        lull = self.lull = self._current() or Lull(self.scheduler.now)
+        lull = self.lull = self._current() or Lull(self.scheduler.now, self.history.tick)
         length = timer.delay.bit_length()
         self._lengths[length] = self._lengths.get(length, 0) + 1
         lull.lengths[length] = lull.lengths.get(length, 0) + 1
@@ -81,12 +86,29 @@ class IdleTime:
                 )
             return None
         if deadline == NEVER and (now >= end or lull.is_rigid) and self._has_beaten_enough(lull, waits, patient):
+            self._note_hurry(lull, deadline)
             return None
         needs_each_beat = lull.is_busy and (waits or deadline < NEVER) and not self.injector.holds
-        if lull.beats < (BUSY_BEATS if needs_each_beat else ON_TIME) or lull.is_rigid:
+        if lull.beats < max(BUSY_BEATS * needs_each_beat, self.on_time) or lull.is_rigid:
             return timer.when
-        stretched = now + int((now - lull.since) * STRETCH)
-        return max(timer.when, min(stretched, end if deadline == NEVER else deadline - 1))
+        when = min(self._stretched(lull), end if deadline == NEVER else deadline - 1)
+        if when > timer.when:
+            self._note_hurry(lull, deadline)
+        return max(timer.when, when)
+
+    def _stretched(self, lull: Lull) -> int:
+        now = self.scheduler.now
+        return now + int((now - lull.since) * (STRETCH if self._reads_clock(lull) else BLIND_STRETCH))
+
+    def _reads_clock(self, lull: Lull) -> bool:
+        return self.scheduler.clock_reads > lull.reads
+
+    def _note_hurry(self, lull: Lull, deadline: int) -> None:
+        history = self.history
+        if history.hurried_after is None:
+            history.hurried_after = lull.calls
+        if lull.unstretched < micros(MONTH):
+            history.samples_beats |= self._reads_clock(lull) or len(history.calls) > lull.calls or deadline < NEVER
 
     def _deadline(self, lengths: dict[int, int]) -> int:
         live = (timer for *_, timer in self.scheduler.timers if timer.live)
@@ -99,7 +121,8 @@ class IdleTime:
         work = self.history.tick + self.scheduler.clock_reads
         done, lull.work = work - (lull.work or work), work
         if lull.sample is None:
-            lull.sample, lull.reads = [self._fakes_now()], self.scheduler.clock_reads
+            lull.sample = [self._fakes_now()]
+            lull.reads, lull.calls = self.scheduler.clock_reads, len(self.history.calls)
         elif lull.beats >= ON_TIME and lull.sample:
             lull.is_busy = lull.sample.pop() != self._fakes_now()
         if lull.beats <= ON_TIME:
@@ -115,5 +138,5 @@ class IdleTime:
         if wants_month and lull.beats < LONG_BEATS and lull.unstretched < micros(MONTH):
             return False
         if patient:
-            return lull.beats >= PATIENT_BEATS and lull.unstretched >= PATIENT_TIME
-        return lull.beats >= (ON_TIME if self.scheduler.clock_reads > lull.reads else COUNTED_BEATS)
+            return lull.beats >= max(PATIENT_BEATS, self.on_time) and lull.unstretched >= PATIENT_TIME
+        return lull.beats >= self.on_time

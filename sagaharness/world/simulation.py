@@ -27,6 +27,7 @@ from sagaharness.model.errors import SetupError
 from sagaharness.model.history import Death, History
 from sagaharness.model.together import Together
 from sagaharness.world.by_hand import answered_by_test
+from sagaharness.world.close_look import CloseLook
 from sagaharness.world.injector import Work
 from sagaharness.world.pauses import Pauses
 from sagaharness.world.world import Recipe, World
@@ -42,8 +43,11 @@ class Move(ABC):
 class Simulation(World):
     """Use it as a context: its methods work only inside, and outside the process is as it was."""
 
-    def __init__(self, recipe: Recipe, *, tracing: bool = True) -> None:
+    def __init__(self, recipe: Recipe, *, tracing: bool = True, closely: bool = False) -> None:
         super().__init__(recipe, Scheduler(self, seed=recipe.seed, epoch=recipe.unix_micros, tracing=tracing))
+        self.closely = closely
+        if closely:
+            self.idle = CloseLook(self)
         self.assembled = self.booted = False
         self.cut_short = False
         """Whether `finish` gave up on the run, so that more of it could change the verdict."""
@@ -216,8 +220,8 @@ class Simulation(World):
         return len(self.history.script) - 1
 
     def answer_next(self) -> bool:
-        self._renew()
         if self.exchange.waiting:
+            self._renew()
             self.scheduler.spawn(self.outside, self.exchange.answer, self.exchange.waiting.popleft())
             return True
         return self._release()

@@ -40,6 +40,7 @@ class Recipe(Protocol):
     unix_micros: int
     allowed: Allowed
     replicas: int | None
+    max_beats: int | None
     correlate: Correlate | None
 
     def hosts(self, world: World) -> list[Host]: ...
@@ -65,7 +66,7 @@ class World(ABC):
         self.injector = Injector(scheduler, self.history, self.outside)
         self.cluster, self.services = Cluster(self.injector, recipe.correlate), Services(self.injector)
         self.livelock = LivelockDetector(scheduler, self.history)
-        self.idle = IdleTime(self.injector, self.services.fakes)
+        self.idle = IdleTime(self.injector, self.services.fakes, recipe.max_beats)
         self.exchange = Exchange(self.cluster, self.services, self.livelock, recipe.origin)
         self.states, self.instances, self.injected = (
             self.services.states,

@@ -58,6 +58,37 @@ def test_the_message_in_hand_at_a_crash_comes_again(runtime, loop):
     assert [call.name for call in run.calls if call.name in GRAPH.names] == ["Reserve", "Charge", "Charge"]
 
 
+def polling_aiokafka(gives_up):
+    async def consume():
+        from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+        pending = {}
+        async with AIOKafkaConsumer("events", group_id="orders") as consumer, AIOKafkaProducer() as producer:
+            while True:
+                for messages in (await consumer.getmany(timeout_ms=500)).values():
+                    for command in (each for message in messages for each in orders.commands(message.value)):
+                        pending[command] = time.time()
+                        await producer.send_and_wait("commands", command)
+                if gives_up:
+                    pending = {command: since for command, since in pending.items() if time.time() - since < 60}
+
+    return consume
+
+
+@pytest.mark.parametrize(
+    ("loop", "found"),
+    [
+        (partial(orders.confluent, timeout=1), ["stuck"]),
+        (partial(orders.confluent, timeout=1, flushes=False), ["stuck"]),
+        (polling_aiokafka(gives_up=False), ["stuck"]),
+        (polling_aiokafka(gives_up=True), []),
+    ],
+)
+def test_an_empty_poll_is_no_timeout_for_a_lost_command(loop, found):
+    report = harness(Kafka, loop).explore(max_faults=1, faults="lost_request", targets="Reserve", raises=False)
+    assert ([finding.kind for finding in report.findings], report.questions) == (found, [])
+
+
 def test_a_consumer_that_never_acknowledges_is_stuck():
     report = harness(RabbitMQ, partial(orders.pika, acks=False)).explore(max_faults=0, raises=False)
     assert "stuck" in [finding.kind for finding in report.findings]

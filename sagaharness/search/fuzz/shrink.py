@@ -89,7 +89,7 @@ class Shrinker:
 
 def _shows(runner: Runner, cause: Cause, plan: Plan) -> bool:
     """Whether all of the plan fires, and shows the cause."""
-    judgement = runner.run(plan)
+    judgement = runner.run_afresh(plan)
     return cause in judgement.causes and all(fault in judgement.history.fired for fault in plan)
 
 

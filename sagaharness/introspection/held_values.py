@@ -1,0 +1,106 @@
+"""The plain values that waiting code holds, by where it holds them. Two readings show what it did in between."""
+
+import asyncio
+import itertools
+import threading
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from datetime import date, timedelta
+from enum import Enum
+from functools import partial
+from numbers import Number
+from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from sagaharness.intercept.thread_identity import ThreadIdentity
+from sagaharness.introspection.names import names_in
+from sagaharness.introspection.user_data import slots_of
+from sagaharness.kernel.scheduler import Scheduler
+from sagaharness.kernel.source import is_users, owner_of
+
+Place = tuple[Hashable, ...]
+"""A root, and the names and keys that lead on from it."""
+PLAIN = (str, bytes, Number, date, timedelta, Enum, type(None))
+MOST_VALUES, MOST_ITEMS = 5_000, 100
+
+
+def held_values(scheduler: Scheduler, objects: Iterable[Any]) -> dict[Place, Any]:
+    """Those in the objects, and in the user's frames and timers of each process that is not remote."""
+    todo: deque[tuple[Place, Any]] = deque(((position,), each) for position, each in enumerate(objects))
+    alike = Counter[str]()
+    for name, root in _waiting_code(scheduler):
+        alike[name] += 1
+        todo.append(((f"{name}#{alike[name]}",), root))
+    found: dict[Place, Any] = {}
+    seen: dict[int, Any] = {}
+    while todo and len(found) + len(seen) < MOST_VALUES:
+        place, value = todo.popleft()
+        if issubclass(type(value), PLAIN):
+            found[place] = value
+        elif id(value) not in seen:
+            seen[id(value)] = value
+            todo.extend(((*place, name), part) for name, part in _parts(value))
+    return found
+
+
+def _waiting_code(scheduler: Scheduler) -> Iterator[tuple[str, Any]]:
+    for frame in _frames(scheduler):
+        if owner_of(frame.f_code.co_filename) == "user":
+            yield frame.f_code.co_qualname, frame
+    for *_, timer in sorted(scheduler.timers, key=lambda entry: entry[3].delay):
+        if timer.live:
+            yield "timer", timer.args
+
+
+def _frames(scheduler: Scheduler) -> Iterator[FrameType]:
+    for fiber, process in scheduler.parked.items():
+        frame = None if process.dead or process.remote else fiber.gr_frame
+        while frame:
+            yield frame
+            frame = frame.f_back
+    for loop in scheduler.loops:
+        for task in () if loop.process.dead or loop.process.remote else loop.tasks:
+            coroutine = task.get_coro()
+            while frame := getattr(coroutine, "cr_frame", None):
+                yield frame
+                coroutine = coroutine.cr_await
+
+
+def _parts(value: Any) -> Iterator[tuple[Hashable, Any]]:
+    kind = type(value)
+    if kind is FrameType:
+        yield from _variables(value.f_code, {**value.f_globals, **value.f_locals}, value.f_code.co_varnames)
+    elif kind is FunctionType and owner_of(value.__code__.co_filename) == "user":
+        visible = dict(value.__globals__)
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The cell is empty.
+                visible[name] = cell.cell_contents
+        yield from _variables(value.__code__, visible)
+    elif kind is MethodType:
+        yield from (("self", value.__self__), ("method", value.__func__))
+    elif kind is partial:
+        yield from enumerate((value.func, value.args, value.keywords))
+    elif kind is itertools.count:
+        with suppress(ValueError):
+            yield "next", float(repr(value).removeprefix("count(").rstrip(")").partition(",")[0])
+    elif issubclass(kind, asyncio.Handle):
+        yield from enumerate((value._callback, value._args))
+    elif issubclass(kind, dict | list | tuple | deque | set | frozenset):
+        yield "length", len(value)
+        items = dict.values(value) if issubclass(kind, dict) else () if issubclass(kind, set | frozenset) else value
+        yield from enumerate(itertools.islice(items, MOST_ITEMS))
+    elif issubclass(kind, ModuleType | type):
+        yield from ((name, each) for name, each in vars(value).items() if name[:2] != "__") if is_users(value) else ()
+    elif kind is ThreadIdentity and isinstance(timer := value.thread, threading.Timer):
+        yield from enumerate((timer.function, timer.args, timer.kwargs))
+    if not issubclass(kind, type) and (kind is SimpleNamespace or is_users(kind)):
+        yield from {**getattr(value, "__dict__", {}), **slots_of(value), "class": kind}.items()
+
+
+def _variables(code: Any, visible: dict[str, Any], own: Iterable[str] = ()) -> Iterator[tuple[Hashable, Any]]:
+    """A list that the code only appends to tells it nothing."""
+    names = names_in(code)
+    for name in (*own, *sorted(names.variables - names.only_appended)):
+        if name in visible:
+            yield name, visible[name]
