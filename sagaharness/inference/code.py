@@ -9,6 +9,7 @@ from textwrap import dedent
 from types import CodeType, FunctionType
 from typing import Any
 
+from sagaharness.introspection.names import closure_of
 from sagaharness.kernel.source import is_users, owner_of
 
 
@@ -34,10 +35,7 @@ def reachable(roots: Iterable[Any]) -> list[FunctionType]:
 
 def values_named_by(function: FunctionType) -> list[Any]:
     names = list(names_in(function.__code__))
-    known = {**vars(builtins), **function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):
-            known[name] = cell.cell_contents
+    known = {**vars(builtins), **function.__globals__, **closure_of(function)}
     values = [known.get(name) for name in names]
     values += [each for value in values if type(value) is tuple for each in value]  # As in `except REFUSALS`.
     return values + [vars(module).get(name) for module in values if inspect.ismodule(module) for name in names]

@@ -1,11 +1,12 @@
 """See through decorators and descriptors to the function that the user wrote."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from inspect import Parameter, Signature, signature
 from types import FunctionType, MethodType
 from typing import Any
+
+from sagaharness.introspection.names import closure_of
 
 ANYTHING = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
 FIRST: tuple[tuple[Any, ...], dict[str, Any]] = ((None,), {})
@@ -82,12 +83,10 @@ def _takes_anything(wrapper: Any) -> bool:
 
 def _held_by(wrapper: Any) -> Iterator[Any]:
     yield from getattr(wrapper, "__dict__", {}).values()
-    for cell in (wrapper.__closure__ or ()) if type(wrapper) is FunctionType else ():
-        with suppress(ValueError):  # The variable has no value yet.
-            value = cell.cell_contents
-            yield value
-            if hasattr(type(value), "__get__") and type(value) is not FunctionType:
-                yield from getattr(value, "__dict__", {}).values()
+    for value in closure_of(wrapper).values() if type(wrapper) is FunctionType else ():
+        yield value
+        if hasattr(type(value), "__get__") and type(value) is not FunctionType:
+            yield from getattr(value, "__dict__", {}).values()
 
 
 def _holds_instance(wrapper: Any, function: Any) -> bool:

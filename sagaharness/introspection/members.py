@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 from sagaharness.introspection.decorators import layers
+from sagaharness.introspection.names import closure_of
 
 
 def find(fake: Any, name: str) -> Any:
@@ -47,9 +47,7 @@ def _mentioned_by(function: Any, owner: Any) -> Iterator[Any]:
     yield function.__globals__.get(returns) if isinstance(returns, str) else returns
     for name in function.__code__.co_names:
         yield function.__globals__.get(name, getattr(owner, name, None))
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # The variable has no value yet.
-            yield cell.cell_contents
+    yield from closure_of(function).values()
 
 
 def public_methods(fake: Any) -> list[str]:

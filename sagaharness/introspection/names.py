@@ -2,10 +2,11 @@
 
 import dis
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice, pairwise
-from types import CodeType
-from typing import NamedTuple
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 ON_VARIABLES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "STORE_DEREF")
 
@@ -41,6 +42,15 @@ def names_in(code: CodeType) -> Names:
         only_assigned_into=frozenset(assigned_into - read),
         attributes=frozenset(attributes),
     )
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The variables of enclosing functions that it uses, and that have a value yet."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
 
 
 def _assigns_item(following: Iterable[dis.Instruction]) -> bool:

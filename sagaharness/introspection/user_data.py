@@ -4,7 +4,7 @@ import asyncio
 import queue
 import sys
 import threading
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
@@ -14,7 +14,7 @@ from operator import is_
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from sagaharness.introspection.names import names_in
+from sagaharness.introspection.names import closure_of, names_in
 from sagaharness.kernel.source import is_users, owner_of
 from sagaharness.model.values import ATOMS
 
@@ -141,7 +141,8 @@ class ProcessMemory(Checkpoint):
 
     def _variables_of(self, function: FunctionType) -> frozenset[str]:
         names = names_in(function.__code__)
-        records = {name for name in names.only_assigned_into if _is_plain_dict(_value_of(name, function))}
+        values = ChainMap(closure_of(function), function.__globals__)
+        records = {name for name in names.only_assigned_into if _is_plain_dict(values.get(name))}
         return names.variables - names.only_appended - records
 
 
@@ -154,12 +155,6 @@ def slots_of(value: Any) -> dict[str, Any]:
                 with suppress(AttributeError):
                     held[name] = member.__get__(value)
     return held
-
-
-def _value_of(name: str, function: FunctionType) -> Any:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    with suppress(ValueError):  # The cell is empty.
-        return cells[name].cell_contents if name in cells else function.__globals__.get(name)
 
 
 def _is_plain_dict(value: Any) -> bool:

@@ -89,6 +89,12 @@ def name_of(message: object) -> str:
     return type(message).__name__
 
 
+def is_record_class(cls: object) -> bool:
+    """Whether it is a dataclass, a pydantic model, an attrs class or a named tuple."""
+    marks = "__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__", "_field_defaults"
+    return isinstance(cls, type) and any(hasattr(cls, mark) for mark in marks)
+
+
 def fields_of(message: Any) -> dict[str, Any]:
     """The public fields of a dataclass, a pydantic, attrs or protobuf message, a named tuple, a dict or an object."""
     if _readers and (reader := reader_of(type(message))):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from sagaharness.judge.violation import Violation
 from sagaharness.model.call import Call
 from sagaharness.model.finding import Entry, StateChange
 from sagaharness.model.history import Delivery, Pause
-from sagaharness.model.messages import fields_of
+from sagaharness.model.messages import fields_of, is_record_class
 from sagaharness.model.values import ATOMS, same_state
 from sagaharness.reports.brief import Fields, brief, cut, differing
 from sagaharness.reports.masking import MASK, mask_text, scalars_in, secrets_in, show
@@ -27,8 +27,7 @@ EVENT_OUTCOMES = {"outside": "", "reply": "", "timer": "timer", "copy": "second 
 
 
 def _is_record(value: object) -> bool:
-    marks = ("model_fields", "__attrs_attrs__", "_fields")
-    return isinstance(value, dict) or is_dataclass(value) or any(hasattr(type(value), mark) for mark in marks)
+    return isinstance(value, dict) or is_record_class(type(value))
 
 
 class Narrator:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from traceback import extract_tb
 
 from sagaharness.judge.violation import Violation
+from sagaharness.kernel.source import owner_of
 from sagaharness.model.call import Call
 from sagaharness.model.finding import Finding
 from sagaharness.reports.questions import names_in
@@ -68,7 +69,7 @@ def circumstance(finding: Finding) -> str:
 
 def _error(error: BaseException) -> str:
     frames = extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not any(part in frame.filename for part in ("sagaharness", "site-packages"))]
+    own = [frame for frame in frames if owner_of(frame.filename) == "user"]
     place = f" at {own[-1].filename.rpartition('/')[2]}:{own[-1].lineno}" if own else ""
     return f"{type(error).__name__}{place}: {error}".removesuffix(": ")
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from uuid import UUID
 
 from sagaharness.inference.refusals import REFUSING
+from sagaharness.model.messages import is_record_class
 from sagaharness.reports.python_source import PythonSource
 
 DEEPEST = 4
@@ -37,8 +38,7 @@ def hints_of(subject: Any) -> dict[str, Any]:
 
 
 def is_record(kind: Any) -> bool:
-    marks = ("__dataclass_fields__", "model_fields", "__attrs_attrs__", "_fields", "__required_keys__")
-    return isinstance(kind, type) and any(hasattr(kind, mark) for mark in marks)
+    return is_record_class(kind) or (isinstance(kind, type) and hasattr(kind, "__required_keys__"))
 
 
 class Samples:

@@ -5,8 +5,9 @@ from typing import Any
 
 from sagaharness.introspection.signatures import shape_of
 from sagaharness.model.errors import SetupError
+from sagaharness.model.messages import is_record_class
 from sagaharness.reports.masking import show
-from sagaharness.stories.effects import Effect, effect_of, is_record_class
+from sagaharness.stories.effects import Effect, effect_of
 from sagaharness.stories.story import Scene, Story
 from sagaharness.stories.typed import check_kinds
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from sagaharness.formats.yaml_loader import Document, Location
 from sagaharness.model.errors import nearest, suggestion
-from sagaharness.stories.effects import is_record_class, record_fields
+from sagaharness.model.messages import is_record_class
+from sagaharness.stories.effects import record_fields
 
 REMARKS = frozenset({"actor", "project_id", "comment", "description", "note", "notes"})
 """Keys for the reader. Torus Saga allows the first two on any event."""

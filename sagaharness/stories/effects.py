@@ -8,7 +8,7 @@ from typing import Any
 from sagaharness.model.call import Call
 from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
-from sagaharness.model.messages import fields_of, name_of
+from sagaharness.model.messages import fields_of, is_record_class, name_of
 from sagaharness.model.values import SCALARS, only_atoms
 from sagaharness.reports.masking import show
 
@@ -25,12 +25,6 @@ class Effect:
 
     def as_dict(self) -> dict[str, Any]:
         return {**self.aftermath, **self.fields, "effect": self.kind}
-
-
-def is_record_class(cls: object) -> bool:
-    """Whether it is a dataclass, a pydantic model, an attrs class or a named tuple."""
-    marks = "__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__", "_field_defaults"
-    return isinstance(cls, type) and any(hasattr(cls, mark) for mark in marks)
 
 
 def record_fields(value: Any) -> Mapping[Any, Any] | None:

@@ -15,13 +15,14 @@ from sagaharness.harness import SagaHarness
 from sagaharness.kernel.source import owner_of
 from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
+from sagaharness.model.messages import is_record_class
 from sagaharness.model.together import flattened, together
 from sagaharness.reports.masking import show
 from sagaharness.reports.text import render_finding
 from sagaharness.search.invariants import sent_calls
 from sagaharness.stepping import assertions
 from sagaharness.stepping.run import send_copy
-from sagaharness.stories.effects import effect_of_call, is_record_class
+from sagaharness.stories.effects import effect_of_call
 from sagaharness.stories.loading import StorySource, as_story
 from sagaharness.stories.replies import OwnReplies
 from sagaharness.stories.result import Miss, Played, StoryResult

@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from functools import lru_cache, reduce
+from inspect import signature
 from operator import getitem
 from typing import Any
 
 from sagaharness.formats.yaml_loader import Document, Location
 from sagaharness.model.errors import SetupError, suggestion
-from sagaharness.model.messages import NO_EVENT, name_of, snake_case
+from sagaharness.model.messages import NO_EVENT, is_record_class, name_of, snake_case
 from sagaharness.reports.masking import show
 from sagaharness.stories.dropped_fields import check_none_dropped
-from sagaharness.stories.effects import Effect, is_record_class, record_fields
+from sagaharness.stories.effects import Effect, record_fields
 from sagaharness.stories.story import TIME_PASSES, VERBATIM, Scene, Story, new_event
 
 Types = Mapping[str, Callable[..., Any]] | Iterable[type]
@@ -102,8 +103,6 @@ def _offered(cls: Any, fields: dict[str, Any], **implied: Any) -> dict[str, Any]
 
 @lru_cache(maxsize=1024)
 def _parameters(cls: Any) -> dict[str, bool]:
-    from inspect import signature
-
     return {name: each.default is each.empty for name, each in signature(cls).parameters.items()}
 
 

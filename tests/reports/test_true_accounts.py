@@ -116,3 +116,13 @@ def test_a_step_that_was_undone_is_not_said_to_have_been_given_up():
     [finding] = [each for each in findings if each.cause == "unfinished"]
     assert finding.message.endswith("a.do was undone")
     assert finding.advice.startswith("a.do had worked, and the saga undid it with a.undo.")
+
+
+@pytest.mark.parametrize("folder", ["shop", "sagaharness-demo"])
+def test_the_place_of_an_unhandled_exception_does_not_depend_on_its_folders_name(folder, tmp_path):
+    (tmp_path / folder).mkdir()
+    (path := tmp_path / folder / "s.py").write_text(
+        "import threading\ndef start(order):\n    threading.Timer(1, lambda: 1 / 0).start()"
+    )
+    [finding] = SagaHarness(start=run_path(str(path))["start"]).explore("o1", raises=False).findings
+    assert "raised ZeroDivisionError at s.py:3" in finding.message
