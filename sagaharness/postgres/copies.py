@@ -13,6 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from sagaharness.extend import SetupError
+from sagaharness.postgres import clock
 from sagaharness.postgres.backends import Backend, Login
 
 Query = Callable[[str], list[Any]]
@@ -135,12 +136,19 @@ class Copy:
         self.drop = finalize(self, _drop, self._connection, self.name, source, os.getpid())
         if schema:
             self._connection.execute(schema + "; RESET ALL")
+        clock.install(self._connection, FIRST_USER_OID)
+        self._times = (0, 0)
         # Triggers and foreign keys have had their say about these rows.
         self._connection.execute("SET session_replication_role = replica")
         self._schema = self.query(SCHEMA)
 
     def query(self, sql: str) -> list[Any]:
         return self._connection.execute(sql).fetchall()
+
+    def set_clock(self, began: int, now: int) -> None:
+        if self._times != (began, now):
+            self._times = began, now
+            self.query(clock.setting(began, now))
 
     def take_backend(self, login: Login) -> Backend:
         for backend in self.spare_backends:

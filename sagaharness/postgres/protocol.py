@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from sagaharness.postgres.clock import with_functions
+
 # From the client
 QUERY, PARSE, BIND, DESCRIBE, EXECUTE, CLOSE, SYNC, FLUSH = b"QPBDECSH"
 COPY_DONE, COPY_FAIL, TERMINATE, STARTUP = b"cfX\0"
@@ -90,7 +92,7 @@ class Requests:
         self._buffer += data
         for message in take_messages(self._buffer):
             self._read(message)
-            self._open.messages.append(message)
+            self._open.messages.append(_on_the_runs_clock(message))
             if message.kind in REQUEST_ENDS:
                 self.complete.append(self._open)
                 self._open = Request()
@@ -111,6 +113,14 @@ class Requests:
     def learn_types(self, description: Message) -> None:
         if prepared := self._prepared.get(self._last_parsed):
             self._prepared[self._last_parsed] = prepared[0], _numbers(description.body, "I")[0]
+
+
+def _on_the_runs_clock(message: Message) -> Message:
+    if message.kind not in (QUERY, PARSE):
+        return message
+    *name, sql, rest = message.body.split(b"\0", 1 + (message.kind == PARSE))
+    sql = with_functions(sql.decode("latin-1")).encode("latin-1")
+    return Message(message.kind, b"\0".join([*name, sql, rest]))
 
 
 def _numbers(data: bytes, code: str) -> tuple[tuple[int, ...], bytes]:

@@ -28,8 +28,15 @@ class Server:
         self.may_have_new_schema = False
         with world.scheduler.outside():
             self.copy = reserve(snapshot)
+        self.set_clock(0)
         world.outside.locals[Server] = self
         world.on_close(self._close)
+
+    def set_clock(self, began: int) -> None:
+        """For a statement that is sent now, in a transaction that `began` at that time of the run."""
+        scheduler = self.world.scheduler
+        with scheduler.outside():
+            self.copy.set_clock(scheduler.epoch + began, scheduler.epoch + scheduler.now)
 
     def settle(self) -> None:
         """Wait until each statement is done or waits for a lock. So no two ever race in real time."""

@@ -59,7 +59,7 @@ class Wire(DatabaseConnection):
         """`hang_up` closes the client's side without a word, once no one is left to hear of it."""
         super().__init__(server.world)
         self.server, self.hang_up, self._password = server, hang_up, password
-        self.pid = 0
+        self.pid = self._began = 0
         self._backend: Backend | None = None
         self.requests = Requests()
         self.for_client = bytearray()
@@ -84,6 +84,9 @@ class Wire(DatabaseConnection):
     @property
     def in_transaction(self) -> bool:
         return self._status != b"I"
+
+    def follows_run(self, clock: str) -> bool:
+        return clock != "'NOW'"  # The server turns that literal into a time as it parses it.
 
     @property
     def is_busy(self) -> bool:
@@ -168,6 +171,9 @@ class Wire(DatabaseConnection):
         if self.is_closed:
             return None
         self._read_timeouts()
+        if not self.in_transaction:
+            self._began = self.world.scheduler.now
+        self.server.set_clock(self._began)
         for sql, _ in request.queries:
             self._sets_timeouts |= "_timeout" in sql.lower()
             self._has_own_settings |= bool(OWN_SETTING.search(sql))

@@ -99,8 +99,9 @@ class DatabaseConnection:
         name = CALL_NAMES["commit" if kinds == {"commit"} else "execute"]
         if _refused.get():
             raise self.refusal(f"{name} failed")
-        if any(statement.selects_by_clock for statement in statements):
-            self._ask_about_clock()
+        for statement in statements:
+            if statement.clocks:
+                self._reads_clock(statement.clocks)
         if not self.world.in_saga or name in self.world.recipe.routes.named:
             return None
         kind: Any = type(self)
@@ -134,9 +135,17 @@ class DatabaseConnection:
         if self.user is process:
             self.abandon()
 
-    def _ask_about_clock(self) -> None:
-        seen = f"A statement at {calling_line()} picks its rows by the database's own clock."
-        why = "That clock does not follow the run's, so nothing would ever expire."
+    def follows_run(self, clock: str) -> bool:
+        """Whether this way to read the database's clock, one of a statement's `clocks`, gives the run's time."""
+        return False
+
+    def _reads_clock(self, clocks: frozenset[str]) -> None:
+        scheduler = self.world.scheduler
+        scheduler.clock_reads, scheduler.drew = scheduler.clock_reads + 1, True
+        if all(map(self.follows_run, clocks)):
+            return
+        seen = f"A statement at {calling_line()} reads the database's own clock, as {min(clocks).lower()}."
+        why = "That does not follow the run's clock, so nothing would expire when it should."
         self.world.history.ask(Question(seen, why, "Pass the time as a parameter: datetime.now(UTC)."))
 
 

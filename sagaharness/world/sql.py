@@ -19,8 +19,8 @@ _CLOCK_FUNCTIONS = frozenset({"NOW", "CLOCK_TIMESTAMP", "STATEMENT_TIMESTAMP", "
 class Statement(NamedTuple):
     kind: Kind
     savepoint: str = ""
-    selects_by_clock: bool = False
-    """Whether the database's own clock decides which rows it finds."""
+    clocks: frozenset[str] = frozenset()
+    """The ways in which it reads the database's clock, such as NOW or 'NOW'."""
     opening: str = ""
     """The first two words of a read or a write."""
 
@@ -52,8 +52,7 @@ def _statement(words: list[str]) -> Statement:
         case [verb, *_] if verb in _SETTINGS:
             return Statement("setting")
     kind: Kind = "read" if words[0] in _QUERIES and not _changes_rows(words) else "write"
-    by_clock = "WHERE" in words and _reads_clock(words[words.index("WHERE") :])
-    return Statement(kind, selects_by_clock=by_clock, opening=" ".join(words[:2]))
+    return Statement(kind, clocks=_clocks_in(words), opening=" ".join(words[:2]))
 
 
 def _changes_rows(words: list[str]) -> bool:
@@ -64,8 +63,8 @@ def _changes_rows(words: list[str]) -> bool:
     )
 
 
-def _reads_clock(words: list[str]) -> bool:
-    return any(
-        word in _CLOCK_WORDS or (word in _CLOCK_FUNCTIONS and after == "(")
-        for word, after in zip(words, [*words[1:], ""], strict=True)
+def _clocks_in(words: list[str]) -> frozenset[str]:
+    pairs = zip(words, [*words[1:], ""], strict=True)
+    return frozenset(
+        word for word, after in pairs if word in _CLOCK_WORDS or (word in _CLOCK_FUNCTIONS and after == "(")
     )

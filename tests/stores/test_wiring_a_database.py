@@ -149,7 +149,3 @@ def test_a_driver_that_the_run_is_the_first_to_import_is_asked_about(monkeypatch
     (tmp_path / "latedb.py").write_text("apilevel = '2.0'\nconnect = dict\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert "SQLite or PostgreSQL" in fixes(lambda: __import__("latedb").connect())
-
-
-def test_a_query_by_the_databases_clock_is_asked_about():
-    assert "as a parameter" in fixes(lambda: OLDER.execute("SELECT 1 WHERE '2031' < datetime('now')"))

@@ -25,6 +25,7 @@ from sagaharness.extend import (
     replace,
     world_of,
 )
+from sagaharness.seams.storage.sqlite_clock import follow_clock
 
 OPENERS = ()
 COMMIT_ON_EXIT = (sqlite3.Connection,)
@@ -89,6 +90,10 @@ class Watched(DatabaseConnection):
         self.began_by_savepoint = False
         self.patience = 0.0
         self._take_over_waiting()
+        self._has_runs_clock = False
+        with suppress(sqlite3.Error):
+            follow_clock(connection)
+            self._has_runs_clock = True
         scheduler.on_close = (self._hand_back, *scheduler.on_close)
 
     @property
@@ -96,6 +101,9 @@ class Watched(DatabaseConnection):
         with suppress(sqlite3.ProgrammingError):
             return self.connection.in_transaction
         return False
+
+    def follows_run(self, clock: str) -> bool:
+        return self._has_runs_clock
 
     def _directly(self, sql: str) -> Any:
         return _real_cursor["execute"](sqlite3.Cursor(self.connection), sql).fetchone()
