@@ -166,6 +166,7 @@ class Recipe:
             elsewhere = [*world.participants.values(), *((each.factory, each.state) for each in self.cast.values())]
             self.memory = ProcessMemory(self.runtime.code, elsewhere, self.patched.values())
         memory = self.memory
+        world.cluster.on_death.append(lambda _: _ask_about_survivors(memory, world))
         if len(world.cluster.hosts) == 1:
             world.cluster.on_death.append(lambda _: memory.restore())
         else:
@@ -191,6 +192,13 @@ class Recipe:
 
     def command_call(self, command: Any, world: World) -> Call:
         return self.commands.call(command, world)
+
+
+def _ask_about_survivors(memory: ProcessMemory, world: World) -> None:
+    for kind in memory.survivors():
+        seen = f"The saga has changed a {kind.__module__}.{kind.__qualname__} that it holds in a global or a closure."
+        why = "A real crash would take what it holds, and the harness cannot put it back as it was."
+        world.history.ask(Question(seen, why, "Build it in the saga's factory, or keep its data in the store."))
 
 
 def _key_of(correlate: str | Correlate, event: Any) -> Any:

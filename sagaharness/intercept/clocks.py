@@ -1,14 +1,18 @@
 """The process's clocks and `sleep`, on the run's time."""
 
 import datetime
+import sys
 import time
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 from sagaharness.intercept.native import Redirection
 from sagaharness.intercept.registry import redirect, registry
 from sagaharness.kernel.real_thread import real_thread
-from sagaharness.kernel.scheduler import Scheduler, active
+from sagaharness.kernel.scheduler import Scheduler, active, current
+from sagaharness.kernel.source import owner_of
+from sagaharness.kernel.timers import SECOND
 from sagaharness.kernel.waiting import Waiter
 from sagaharness.model.errors import SetupError
 
@@ -41,6 +45,18 @@ def read_clock(scheduler: Scheduler) -> int:
 def _monotonic(scheduler: Scheduler) -> float:
     read_clock(scheduler)
     return scheduler.monotonic()
+
+
+def _perf_counter(per_second: int, real: Callable[[], Any]) -> Callable[[], Any]:
+    """Code may time real work by it, or keep a budget, so it counts both the real time and the run's."""
+
+    def counter() -> Any:
+        if (scheduler := current()) is None:
+            return real()
+        scheduler.clock_reads += owner_of(sys._getframe(1).f_code.co_filename) == "user"
+        return (spent := real()) + type(spent)(scheduler.now * per_second / SECOND)
+
+    return counter
 
 
 class WallClock:
@@ -84,6 +100,8 @@ registry.add(
     "Time is virtual, and a sleep blocks one fiber.",
     redirect(time.sleep, _sleep),
     redirect(time.monotonic, _monotonic),
+    Redirection(time.perf_counter, partial(_perf_counter, 1)),
+    Redirection(time.perf_counter_ns, partial(_perf_counter, 10**9)),
     redirect(
         time.monotonic_ns, lambda scheduler: int(scheduler.monotonic_start * 10**9) + read_clock(scheduler) * 1000
     ),

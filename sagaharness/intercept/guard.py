@@ -19,7 +19,7 @@ class Guard(NamedTuple):
         """End the run, which tried to do `attempt` at an address that nobody owns."""
         network.refuse(self.scheduler, host, port, attempt, scheme)
 
-    def claim(self, address: tuple[str | None, int], participant: str) -> None:
+    def claim(self, address: tuple[str | None, int | None], participant: str) -> None:
         """If another client connects there, the error names this participant."""
         network.owners(self.scheduler)[address] = participant
 

@@ -1,6 +1,8 @@
 """Libraries that reach the network past the guard on sockets: in C, or from a thread that is older than the run."""
 
 import queue
+import threading
+from asyncio import BaseEventLoop
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import ModuleType
@@ -9,6 +11,7 @@ from typing import Any
 from sagaharness.intercept.native import IMMUTABLE
 from sagaharness.intercept.network import allowed_in, at_line
 from sagaharness.intercept.registry import override, registry, replace
+from sagaharness.kernel.real_thread import real_thread
 from sagaharness.kernel.scheduler import Scheduler
 from sagaharness.kernel.waiting import Waiter
 from sagaharness.model.errors import SetupError
@@ -72,21 +75,53 @@ def _refuse(library: str, real: Callable[..., Any], scheduler: Scheduler, *args:
         return real(*args, **kwargs)
 
 
-def _put(scheduler: Scheduler, target: Any, *args: Any, **kwargs: Any) -> None:
-    is_awaited_outside = any(type(waiter) is not Waiter for waiter in tuple(target.not_empty._waiters))
-    if is_awaited_outside and not (scheduler.running.remote or allowed_in(scheduler).has_name("threading")):
+def _refuse_handover(scheduler: Scheduler, through: str) -> None:
+    if not (scheduler.running.remote or allowed_in(scheduler).has_name("threading")):
         scheduler.abort(
             SetupError(
-                f"The run tried to hand work to a real thread through a queue{at_line()}. That thread is outside the "
-                "simulation, and could send it anywhere. Nothing was handed over. Replace the queue's owner with a "
+                f"The run tried to hand work to a real thread through {through}{at_line()}. That thread is outside the "
+                "simulation, and could send it anywhere. Nothing was handed over. Replace the thread's owner with a "
                 "fake, Participant(YourFake, patch=...); or, if every run may really do so, pass allow=['threading']."
             )
         )
+
+
+def _is_awaited_outside(condition: Any) -> bool:
+    return any(type(waiter) is not Waiter for waiter in tuple(condition._waiters))
+
+
+def _put(scheduler: Scheduler, target: Any, *args: Any, **kwargs: Any) -> None:
+    if _is_awaited_outside(target.not_empty):
+        _refuse_handover(scheduler, "a queue")
     _real_put(target, *args, **kwargs)
 
 
-_real_put = queue.Queue.put
-registry.add("A thread that is older than the run gets no work from it.", replace(queue.Queue, "put", _put))
+def _set(scheduler: Scheduler, event: Any) -> None:
+    if _is_awaited_outside(event._cond):
+        _refuse_handover(scheduler, "an event")
+    _real_set(event)
+
+
+def _call_on_loop(scheduler: Scheduler, loop: Any, *args: Any, **kwargs: Any) -> Any:
+    """A virtual loop has a method of its own."""
+    if loop._thread_id not in (None, real_thread.ident):
+        _refuse_handover(scheduler, "its event loop")
+    return _real_call_on_loop(loop, *args, **kwargs)
+
+
+def _no_trio(real: Any, scheduler: Scheduler, *_: Any, **__: Any) -> None:
+    why = "trio's clock and tasks are not simulated, so its timeouts would never run out."
+    scheduler.abort(SetupError(f"The run starts trio{at_line()}. {why} Run the saga on asyncio, as anyio can."))
+
+
+_real_put, _real_set, _real_call_on_loop = queue.Queue.put, threading.Event.set, BaseEventLoop.call_soon_threadsafe
+registry.add(
+    "A thread that is older than the run gets no work from it.",
+    replace(queue.Queue, "put", _put),
+    replace(threading.Event, "set", _set),
+    replace(BaseEventLoop, "call_soon_threadsafe", _call_on_loop),
+)
+registry.when_imported("trio._core._run", partial(_intercept, "trio is refused.", ["Runner.spawn_impl"], _no_trio))
 for _module, _paths in REFUSED.items():
     _reason, _library = "A client that connects in C is refused.", _module.partition(".")[0]
     registry.when_imported(_module, partial(_intercept, _reason, _paths, partial(_refuse, _library)))

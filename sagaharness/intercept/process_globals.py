@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import threading
 from asyncio import mixins
@@ -9,8 +10,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sagaharness.intercept.registry import Patch, registry, replace
+from sagaharness.intercept.network import at_line
+from sagaharness.intercept.registry import Patch, redirect, registry, replace
 from sagaharness.kernel.scheduler import Scheduler
+from sagaharness.model.errors import SetupError
 
 
 def _acquire(real: Callable[..., Any], counter: str, scheduler: Scheduler, gate: Any, *args: Any, **kwargs: Any) -> Any:
@@ -39,6 +42,21 @@ def _log_unless_dead(scheduler: Scheduler, logger: logging.Logger, record: loggi
         _real_handle(logger, record)
 
 
+def _alarm(scheduler: Scheduler, seconds: float) -> int:
+    if seconds:
+        scheduler.abort(
+            SetupError(
+                f"The run sets an alarm{at_line()}, but no signal reaches a simulated process, so that timeout would "
+                "never run out. Use the client's own timeout, asyncio.timeout, or a future's result(timeout=)."
+            )
+        )
+    return 0
+
+
+def _interval_timer(scheduler: Scheduler, which: int, seconds: float, interval: float = 0) -> tuple[float, float]:
+    return _alarm(scheduler, seconds), 0
+
+
 _real_handle = logging.Logger.handle
 registry.add(
     "A semaphore or an asyncio lock in a global is as good as new after a crash, and in the next run.",
@@ -49,5 +67,9 @@ registry.add(
     # Each run has new loops, so nothing may stay bound to the first that waited on it.
     replace(vars(mixins)["_LoopBoundMixin"], "_get_loop", lambda *_: asyncio.get_running_loop()),
 )
-registry.add("No signal reaches a simulated process.", replace(signal, "signal", lambda *_: signal.SIG_DFL))
+registry.add(
+    "No signal reaches a simulated process.",
+    replace(signal, "signal", lambda *_: signal.SIG_DFL),
+    *([redirect(signal.alarm, _alarm), redirect(signal.setitimer, _interval_timer)] if os.name == "posix" else []),
+)
 registry.add("Dead code logs nothing as it is unwound.", replace(logging.Logger, "handle", _log_unless_dead))

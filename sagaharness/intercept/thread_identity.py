@@ -1,15 +1,18 @@
 """What makes a fiber look like a thread of its own: its identity and its thread-local data."""
 
+import sys
 import threading
 from collections.abc import Iterator
-from functools import partial
-from types import FunctionType, MethodType
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, Self
 
 from sagaharness.intercept.registry import redirect, registry
 from sagaharness.kernel.ctrl_c import uninterrupted
 from sagaharness.kernel.real_thread import real_thread
 from sagaharness.kernel.scheduler import Scheduler
+from sagaharness.kernel.source import is_users
 
 FIRST_IDENT = 2**40
 RUNNING_THREADS: dict[int, threading.Thread] = vars(threading)["_active"]
@@ -70,17 +73,33 @@ class ThreadIdentity:
 
     @uninterrupted
     def separate_locals(self, work: object) -> None:
-        """Give this thread its own side of each `threading.local` that the work's module or object holds."""
-        for local in _within_reach(work):
-            if type(local) is threading.local and local not in self._put_away:
+        """Give this thread its own side of each `threading.local` that the work or a module of the user's holds."""
+        for local in *_within_reach(work), *_in_users_modules(len(sys.modules)):
+            if _is_local(local) and local not in self._put_away:
                 self._put_away[local] = {}
                 self._swap_local(local)
+                with suppress(TypeError):  # It was given arguments, which cannot be had again.
+                    type(local).__init__(local)
 
     def _swap_local(self, local: threading.local) -> None:
         data = vars(local)
         theirs, self._put_away[local] = self._put_away[local], data.copy()
         data.clear()
         data.update(theirs)
+
+
+def _is_local(value: object) -> bool:
+    kind = type(value)
+    return kind is threading.local or (issubclass(kind, threading.local) and is_users(kind))
+
+
+@lru_cache(maxsize=1)
+def _in_users_modules(module_count: int) -> list[Any]:
+    modules = [each for each in list(sys.modules.values()) if type(each) is ModuleType and is_users(each)]
+    values = [value for module in modules for value in list(vars(module).values())]
+    owners = (value for value in values if is_users(value if type(value) is type else type(value)))
+    values += [value for owner in owners for value in getattr(owner, "__dict__", {}).values()]
+    return list(filter(_is_local, values))
 
 
 def _within_reach(work: object) -> Iterator[Any]:
@@ -93,6 +112,10 @@ def _within_reach(work: object) -> Iterator[Any]:
         yield from _within_reach(work.__func__)
     elif type(work) is FunctionType:
         yield from work.__globals__.values()
+        for cell in work.__closure__ or ():
+            with suppress(ValueError):  # It is empty.
+                yield (value := cell.cell_contents)
+                yield from getattr(value, "__dict__", {}).values() if is_users(type(value)) else ()
 
 
 registry.add(

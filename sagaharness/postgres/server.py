@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from sagaharness.extend import World, current_world
+from sagaharness.extend import STORE, Guard, World, current_world
 from sagaharness.postgres.copies import Snapshot, release, reserve
 
 SILENCE = 2
@@ -29,6 +29,8 @@ class Server:
         with world.scheduler.outside():
             self.copy = reserve(snapshot)
         self.set_clock(0)
+        host, port = self.source.address, self.source.port
+        Guard(world.scheduler).claim((f"{host}/.s.PGSQL.{port}", None) if host.startswith("/") else (host, port), STORE)
         world.outside.locals[Server] = self
         world.on_close(self._close)
 

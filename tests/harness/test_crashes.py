@@ -1,13 +1,20 @@
 """A crash takes all that the process held, and nothing that lives elsewhere."""
 
+import io
 import queue
+import threading
+from collections import UserDict
+from dataclasses import dataclass
 from functools import cache
 from unittest.mock import Mock
 
+import cachetools
+import fastapi
 import pytest
+from sortedcontainers import SortedDict
 from transitions import Machine
 
-from sagaharness import Fault, Participant, SagaHarness
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step
 
 ORDERS, COUNT, QUEUE, ROWS, WATCHED, SPY = {}, 0, queue.Queue(), [], [], Mock()
 DATABASE = None
@@ -75,6 +82,97 @@ def counts_across_a_crash(remember, store=Log):
 @pytest.mark.parametrize("remember", [in_a_dict, in_a_number, in_a_queue, in_a_class, in_a_closure([])])
 def test_it_takes_the_sagas_own_memory(remember):
     assert counts_across_a_crash(remember) == 0
+
+
+@dataclass(slots=True)
+class Slotted:
+    count: int = 0
+
+
+def in_slots(held):
+    def remember():
+        held.count += 1
+        return held.count
+
+    return remember
+
+
+def in_a_mapping(orders):
+    return lambda: orders.update({len(orders): "o1"}) or len(orders)
+
+
+def in_attributes(held):
+    return lambda: setattr(held, "count", getattr(held, "count", 0) + 1) or held.count
+
+
+def in_a_librarys_closure():
+    orders = cachetools.cached({})(lambda: [])
+    return lambda: orders().append("o1") or len(orders())
+
+
+def behind_a_librarys_object():
+    (app := fastapi.FastAPI()).get("/")(in_a_dict)
+    return lambda: app.routes[-1].endpoint()
+
+
+@pytest.mark.parametrize(
+    "remember",
+    [
+        in_slots(Slotted()),
+        in_a_mapping(cachetools.TTLCache(10, 60)),
+        in_a_mapping(cachetools.LRUCache(10)),
+        in_a_mapping(SortedDict()),
+        in_a_mapping(UserDict()),
+        in_attributes(threading.local()),
+        in_attributes(fastapi.FastAPI().state),
+        in_a_librarys_closure(),
+        behind_a_librarys_object(),
+    ],
+)
+def test_it_takes_what_the_saga_keeps_in_any_other_object(remember):
+    assert counts_across_a_crash(remember) == 0
+
+
+def logging_undos_in(log, store=Log):
+    def buy(order, store, seats, card):
+        log[order] = "holding"
+        seats.hold(order=order)
+        store.note()
+        card.charge(order=order)
+        del log[order]
+
+    def recover(seats):
+        for order in list(log):
+            seats.free(order=order)
+            del log[order]
+
+    graph = CompensationGraph(Step("seats.hold", undo="seats.free"), Step("card.charge", kind="pivot"))
+    harness = SagaHarness(start=buy, recover=recover, store=store, graph=graph)
+    return harness.explore("o1", max_faults=1, faults="crash_before", raises=False)
+
+
+def test_an_undo_log_in_a_librarys_cache_is_lost_unless_the_store_holds_it():
+    log = cachetools.LRUCache(10)
+
+    class Holder(Log):
+        rows = log
+
+    assert {finding.kind for finding in logging_undos_in(log).findings} == {"incomplete"}
+    assert logging_undos_in(log, Holder).verdict == "passed"
+
+
+@pytest.mark.parametrize("is_written", [True, False])
+def test_a_container_in_c_that_has_changed_is_asked_about(is_written):
+    journal = io.StringIO("o0")
+
+    def start(order, store, card):
+        journal.write(order * is_written)
+        store.note()
+        card.charge(order=order)
+
+    harness = SagaHarness(start=start, store=Log, graph=CompensationGraph(Step("card.charge", kind="pivot")))
+    report = harness.explore("o1", max_faults=1, faults="crash_before", raises=False)
+    assert ["StringIO" in question.seen for question in report.questions] == [True] * is_written
 
 
 def test_it_empties_a_cache():

@@ -22,6 +22,7 @@ from sagaharness.reports.report import Report
 from sagaharness.search.budget import Budget, Limits, OutOfBudget
 from sagaharness.search.choices import Scope
 from sagaharness.search.determinism import difference
+from sagaharness.search.escapes import escapes
 from sagaharness.search.fuzz.corpus import Corpus, behaviour
 from sagaharness.search.fuzz.examples import Events, Example, Examples, batches, default_examples, default_seed
 from sagaharness.search.fuzz.saved import SavedFailures
@@ -225,6 +226,7 @@ class _Search:
             self.budget.check(self.found.tally.runs)
         else:
             runner.run(())  # A library may set itself up on first use, and draw on the run's randomness.
+            found.tally.questions |= {question.fix: question for question in escapes(runner)}
         judgement = runner.unfaulted
         if (manner := behaviour(judgement.history)) not in self.corpora:
             self.corpora[manner] = Corpus(self.scope, self.limits.max_faults, found.tally.skipped)
