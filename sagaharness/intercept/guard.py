@@ -19,9 +19,13 @@ class Guard(NamedTuple):
         """End the run, which tried to do `attempt` at an address that nobody owns."""
         network.refuse(self.scheduler, host, port, attempt, scheme)
 
-    def claim(self, address: tuple[str | None, int | None], participant: str) -> None:
+    def claim(self, address: tuple[str | None, int], participant: str) -> None:
         """If another client connects there, the error names this participant."""
         network.owners(self.scheduler)[address] = participant
+
+    def vouch_for(self, host: str, port: int | None) -> None:
+        """The seam itself really connects there, in C. For a Unix socket, give its path and None."""
+        network.vouched_for(self.scheduler).add((host, port))
 
     def stand_in(self, program: str, take_over: Callable[[Any, list[str], dict[str, Any]], None]) -> None:
         """In place of starting the program, call `take_over(the Popen, the command's words, its options)`."""

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
-from sagaharness.intercept.network import Address, allowed_in, owners
+from sagaharness.intercept.network import Address, Allowed, allowed_in, vouched_for
 from sagaharness.kernel.scheduler import current
 from sagaharness.kernel.source import line_in, owner_of
 
@@ -37,7 +37,7 @@ class Traffic:
         """With the user's line at which each was first seen open."""
         self._before = _connections()
         self._free = self._events = 0
-        self._rules: tuple[Any, dict[Any, str]] | None = None
+        self._rules: tuple[Allowed, set[Address]] | None = None
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -52,6 +52,8 @@ class Traffic:
                 sys.setprofile(None)
             os.close(self._anchor)
         self._look(None)
+        rules = self._rules
+        self.lines = {each: line for each, line in self.lines.items() if rules and not _is_allowed(each, *rules)}
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         has_returned = event in ("return", "c_return") and owner_of(frame.f_code.co_filename) != "system"
@@ -59,7 +61,7 @@ class Traffic:
             self._events += 1
             if self._events == MOST_EVENTS:
                 sys.setprofile(None)
-            self._rules = self._rules or (allowed_in(scheduler), owners(scheduler))
+            self._rules = self._rules or (allowed_in(scheduler), vouched_for(scheduler))
             os.close(free := os.dup(self._anchor))
             if free != self._free:
                 self._free = free
@@ -67,23 +69,22 @@ class Traffic:
 
     def _look(self, line: str | None) -> None:
         for connection in _connections() - self._before:
-            if self._rules and not self._is_allowed(connection, *self._rules):
-                self.lines.setdefault(connection._replace(sent=0), line)
-
-    def _is_allowed(self, connection: Connection, allowed: Any, owned: dict[Any, str]) -> bool:
-        """C looks names up by itself, so an allowed port stands for its host. A test's own server has the other end."""
-        ports = {port for _, port in allowed.addresses if port}
-        host, port = connection.peer
-        is_gone = port is None and not (host.startswith("\0") or os.path.exists(host))
-        is_local = host in ("127.0.0.1", "::1") and allowed.covers("localhost", port)
-        ends = connection.peer, connection.own
-        is_named = any(end[1] in ports or allowed.covers(*end) for end in ends)
-        return is_gone or is_local or is_named or owned.get(connection.peer) == "store"
+            self.lines.setdefault(connection._replace(sent=0), line)
 
     def in_c(self) -> dict[Address, str | None]:
         """Python's own sockets are guarded as they connect, so one of those belongs to some other thread."""
         pythons = {each.fileno() for each in gc.get_objects() if issubclass(type(each), socket.socket)}
         return {each.peer: line for each, line in self.lines.items() if each.descriptor not in pythons}
+
+
+def _is_allowed(connection: Connection, allowed: Allowed, vouched: set[Address]) -> bool:
+    """C looks names up by itself, so an allowed port stands for its host. A test's own server has the other end."""
+    ports = {port for _, port in allowed.addresses if port}
+    host, port = connection.peer
+    is_a_seams = port is None and not (host.startswith("\0") or os.path.exists(host))  # Its path is gone at once.
+    is_local = host in ("127.0.0.1", "::1") and allowed.covers("localhost", port)
+    is_named = any(end[1] in ports or allowed.covers(*end) for end in (connection.peer, connection.own))
+    return is_a_seams or is_local or is_named or connection.peer in vouched
 
 
 def _connections() -> set[Connection]:

@@ -52,6 +52,11 @@ def owners(scheduler: Scheduler) -> dict[Any, str]:
     return found
 
 
+def vouched_for(scheduler: Scheduler) -> set[Address]:
+    found: set[Address] = scheduler.locals.setdefault(vouched_for, set())
+    return found
+
+
 def at_line() -> str:
     line = calling_line()
     return f" at {line}" if line else ""

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from sagaharness.extend import STORE, Guard, World, current_world
+from sagaharness.extend import Guard, World, current_world
 from sagaharness.postgres.copies import Snapshot, release, reserve
 
 SILENCE = 2
@@ -30,7 +30,8 @@ class Server:
             self.copy = reserve(snapshot)
         self.set_clock(0)
         host, port = self.source.address, self.source.port
-        Guard(world.scheduler).claim((f"{host}/.s.PGSQL.{port}", None) if host.startswith("/") else (host, port), STORE)
+        is_path = host.startswith("/")
+        Guard(world.scheduler).vouch_for(f"{host}/.s.PGSQL.{port}" if is_path else host, None if is_path else port)
         world.outside.locals[Server] = self
         world.on_close(self._close)
 

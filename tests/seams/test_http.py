@@ -499,3 +499,40 @@ def test_a_mistake_says_what_to_type(options, remedy):
 def test_a_fault_must_use_the_graphs_name(target):
     with pytest.raises(SetupError, match=f"Did you mean '{REFUND}'"):
         harness(charging(httpx_sync), Fault.error(target))
+
+
+def with_a_lost_reply(pay):
+    step = Step("payments.POST /charges", undo="payments.POST /refunds", returns={"id": "ch_1"})
+    payments = Participant(url="https://payments.test")
+    harness = SagaHarness(start=pay, graph=CompensationGraph(step), participants={"payments": payments})
+    return harness.explore("o1", max_faults=1, faults="lost_reply", raises=False)
+
+
+@pytest.mark.parametrize(
+    ("caught", "plans"),
+    [
+        ((requests.ConnectionError, requests.Timeout, requests.HTTPError), ["cut"]),
+        (requests.RequestException, []),
+    ],
+)
+def test_a_reply_that_is_cut_short_is_searched(caught, plans):
+    def pay(order):
+        try:
+            requests.post("https://payments.test/charges", json={"order": order}, timeout=5).raise_for_status()
+        except caught:
+            requests.post("https://payments.test/refunds", json={"order": order}, timeout=5)
+
+    assert [finding.plan[0].form for finding in with_a_lost_reply(pay).findings] == plans
+
+
+@pytest.mark.parametrize(("reads", "verdict"), [(True, "failed"), (False, "passed")])
+def test_a_saga_that_goes_by_the_status_alone_does_not_miss_the_body(reads, verdict):
+    def pay(order):
+        try:
+            reply = urllib.request.urlopen("https://payments.test/charges", b'{"order": "o1"}', timeout=5)
+        except OSError:
+            return urllib.request.urlopen("https://payments.test/refunds", b'{"order": "o1"}', timeout=5).close()
+        with reply:
+            return reads and reply.read()
+
+    assert with_a_lost_reply(pay).verdict == verdict

@@ -62,7 +62,9 @@ def faulty_proxy(upstream, faults):
             if fault is None:
                 return self.request.sendall(_forward(request, upstream))
             if fault.kind == "lost_reply":
-                _forward(request, upstream)
+                head, _, body = _forward(request, upstream).partition(b"\r\n\r\n")
+                if fault.form == "cut":
+                    return self.request.sendall(head + b"\r\n\r\n" + body[: len(body) // 2])
             return _fail(self.request, fault.form)
 
     with ThreadingTCPServer((HOST, 0), Handler) as server:

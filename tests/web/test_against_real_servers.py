@@ -107,6 +107,19 @@ def test_a_lost_message(client, kind, form):
 
 
 @each_client
+def test_a_reply_that_is_cut_in_half(client):
+    saga, fault = seen_by(client, "POST", "/charges"), Fault.lost_reply(CHARGE, form="cut")
+    assert simulated(saga, fault) == really(saga, fault)
+
+    def handle(url):
+        CLIENTS[client]("POST", url + "/charges", BODY)
+
+    with SagaHarness(handle=handle, participants={"payments": Participant(Wsgi, url=URL)}) as harness:
+        harness.inject(fault)
+        assert [call.seen for call in harness.run(URL).calls] == ["timeout", "ok"]  # It is no bug of the handler's.
+
+
+@each_client
 def test_a_reset_is_a_form_wherever_the_client_tells_it_from_a_close(client):
     saga, reset = seen_by(client, "POST", "/charges"), Fault.lost_reply(CHARGE, form="reset")
     (real, _), _ = really(saga, reset)

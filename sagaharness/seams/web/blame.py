@@ -29,12 +29,18 @@ def blaming(owner: Any, name: str, method: Callable[..., Any] | None = None) -> 
 
 def blame_if_behind(error: BaseException, causes: Iterable[Any]) -> None:
     """Count the error as injected if one of its causes is: an exception, a response, or the headers of one."""
-    if (world := current_world()) and any(id(cause) in world.injected or _is_marked(cause) for cause in causes):
-        world.injected[id(error)] = error
+    if (world := current_world()) is None:
+        return
+    for cause in causes:
+        if (mark := _mark_of(cause)) or id(cause) in world.injected:
+            world.injected[id(error)] = error
+        if mark.startswith("cut "):
+            next(call for call in reversed(world.history.calls) if mark == f"cut {call.tick}").seen = "timeout"
 
 
-def _is_marked(value: Any) -> bool:
-    return INJECTED in (value if isinstance(value, Mapping) else getattr(value, "headers", None) or ())
+def _mark_of(value: Any) -> str:
+    headers = value if isinstance(value, Mapping) else getattr(value, "headers", None)
+    return str(headers[INJECTED]) if headers and INJECTED in headers else ""
 
 
 def _met_before(error: BaseException | None, handled: BaseException | None) -> Iterator[BaseException]:

@@ -11,19 +11,21 @@ from sagaharness.extend import SILENCE, Call, FaultKind, Route, SetupError, reso
 from sagaharness.seams.web.messages import Reply
 
 INJECTED = "x-sagaharness-injected"
-"""The header by which a client's response is known to be an injected failure."""
+"""The header by which a client's response is known to be an injected failure. If that was cut, it names the call."""
 ASK_AGAIN_ELSEWHERE = (301, 307, 308)
 MAY_HAVE_ACTED = (500, 502, 504)
 UNAVAILABLE = 503
 
 
 class HttpCall(Call):
-    __slots__ = ("tells_reset",)
+    __slots__ = ("tells_cut", "tells_reset")
 
     def __init__(self, route: Route, args: dict[str, Any]) -> None:
         super().__init__(route, args)
         self.tells_reset = True
         """Whether the client has one error for a connection that was reset, and another for one that was closed."""
+        self.tells_cut = True
+        """Whether it has another for one that was closed in the middle of the body."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -44,6 +46,8 @@ class HttpRoute(Route):
             forms.append("reset")
         if kind == "lost_request":
             forms.append("refused")
+        elif call.tells_cut and (not isinstance(call.result, Reply) or call.result.body):
+            forms.append("cut")
         return forms
 
     def timeout(self, call: Call) -> Any:
@@ -51,7 +55,9 @@ class HttpRoute(Route):
         if call.expired:
             return super().timeout(call)
         match call.fault and call.fault.form:
-            case "dropped":
+            case "cut" if isinstance(call.result, Reply) and call.result.body:
+                return _half_of(call.result, call)
+            case "dropped" | "cut":
                 return RemoteDisconnected("Remote end closed connection without response")
             case "reset":
                 return _os_error(errno.ECONNRESET)
@@ -105,6 +111,12 @@ def status_and_content(failure: Any, name: str) -> tuple[int, Any]:
         f"{name!r} goes over HTTP, so it cannot fail with {failure!r}. "
         'Give a status, 402, or a status and a JSON body: (200, {"status": "declined"}).'
     )
+
+
+def _half_of(reply: Reply, call: Call) -> Reply:
+    headers = [pair for pair in reply.headers if pair[0].lower() != "content-length"]
+    headers += ("content-length", str(len(reply.body))), (INJECTED, f"cut {call.tick}")
+    return Reply(reply.status, headers, reply.body[: len(reply.body) // 2], is_whole=False)
 
 
 def _os_error(number: int) -> OSError:

@@ -76,6 +76,8 @@ class Router:
         if unknown := [coding for coding in codings_of(reply.headers) if coding not in DECODERS]:
             mistake = f"The reply to {call.name} is compressed with {unknown[0]}, which the harness cannot read."
             self.scheduler.abort(SetupError(f"{mistake} Make the app follow Accept-Encoding, or use gzip."))
+        if call.fault and call.fault.form == "cut" and not reply.is_whole and call.took_effect:
+            call.seen = "ok"  # It has the status. The outcome is in doubt only if it goes on to read the body.
         return reply
 
 

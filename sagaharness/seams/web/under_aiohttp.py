@@ -68,6 +68,7 @@ class Wire(asyncio.Transport):
             return error
         self.protocol.data_received(as_bytes(request, reply))
         if not reply.is_whole:
+            self.protocol.cut_reply = dict(reply.headers)
             self.close()
         return None
 
@@ -106,4 +107,18 @@ def patches(_: object) -> list[Patch]:
         (aiohttp.TCPConnector, "_create_connection", connect),
         (aiohttp.ClientResponse, "start", start),
         blaming(aiohttp.ClientResponse, "raise_for_status"),
+        *map(_blaming_reads, ("read", "readany", "readchunk", "readexactly", "readuntil")),
     ]
+
+
+def _blaming_reads(name: str) -> Patch:
+    real = getattr(aiohttp.StreamReader, name)
+
+    async def read(reader: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return await real(reader, *args, **options)
+        except aiohttp.ClientPayloadError as error:
+            blame_if_behind(error, [getattr(reader._protocol, "cut_reply", None)])
+            raise
+
+    return aiohttp.StreamReader, name, read

@@ -97,4 +97,5 @@ def patches(_: object) -> list[Patch]:
         wired(http.client.HTTPSConnection, Wire),
         (urllib.request, "proxy_bypass", bypass),
         blaming(urllib.request.OpenerDirector, "open"),
+        blaming(http.client.HTTPResponse, "read"),
     ]

@@ -9,7 +9,7 @@ from http.client import RemoteDisconnected
 from typing import Any
 
 from sagaharness.extend import Patch
-from sagaharness.seams.web.blame import blaming
+from sagaharness.seams.web.blame import blame_if_behind, blaming
 from sagaharness.seams.web.framing import framed
 from sagaharness.seams.web.messages import Reply, Request, decoded_pairs, encoded_pairs
 from sagaharness.seams.web.router import router_here
@@ -22,13 +22,14 @@ def patches(httpx: Any) -> list[Patch]:
     real, real_async = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
     class Body(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
-        def __init__(self, content: bytes, is_whole: bool) -> None:
-            self.content, self.is_whole = content, is_whole
+        def __init__(self, content: bytes, reply: Reply) -> None:
+            self.content, self.reply = content, reply
 
         def __iter__(self) -> Iterator[bytes]:
             yield self.content
-            if not self.is_whole:
-                raise httpx.RemoteProtocolError(CUT_SHORT)
+            if not self.reply.is_whole:
+                blame_if_behind(error := httpx.RemoteProtocolError(CUT_SHORT), [dict(self.reply.headers)])
+                raise error
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
             for chunk in self:
@@ -37,7 +38,7 @@ def patches(httpx: Any) -> list[Patch]:
     def response(request: Request, reply: Reply) -> Any:
         headers, body = framed(request, reply)
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": reply.reason.encode()}
-        stream = Body(body, reply.is_whole)
+        stream = Body(body, reply)
         return httpx.Response(reply.status, headers=encoded_pairs(headers), stream=stream, extensions=extensions)
 
     def handle(transport: Any, request: Any) -> Any:

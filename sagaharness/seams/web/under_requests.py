@@ -37,6 +37,7 @@ def patches(_: object) -> list[Patch]:
 
     return [
         blaming(HTTPAdapter, "send", send),
+        blaming(requests.Session, "send"),
         blaming(requests.Response, "raise_for_status"),
         (requests.sessions, "get_environ_proxies", proxies),
     ]

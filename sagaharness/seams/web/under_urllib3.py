@@ -3,7 +3,7 @@
 import queue
 from typing import Any
 
-from urllib3 import HTTPConnectionPool, Retry
+from urllib3 import HTTPConnectionPool, HTTPResponse, Retry
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import NewConnectionError
 
@@ -80,5 +80,6 @@ def patches(_: object) -> list[Patch]:
         wired(HTTPConnection, LateWire),
         wired(HTTPSConnection, LateWire),
         (HTTPConnectionPool, "__init__", init),
+        blaming(HTTPResponse, "read"),
         blaming(Retry, "increment"),
     ]

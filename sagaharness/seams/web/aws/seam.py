@@ -84,7 +84,7 @@ def _send(world: World, endpoint: Any, request: Any, operation: Any, context: di
         is_chunked = b"aws-chunked" in _as_bytes(request.headers.get("Content-Encoding", b""))
         args[operation.input_shape.serialization["payload"]] = unchunked(request.body) if is_chunked else request.body
     call = HttpCall(world.route(f"{name}.{operation.name}", OperationRoute), args)
-    call.tells_reset = False
+    call.tells_reset = call.tells_cut = False
     if client is not None:
         call.work = client._endpoint.http_session.answer, (endpoint, request, operation, context), {}
     try:
