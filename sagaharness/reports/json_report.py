@@ -9,6 +9,7 @@ from typing import Any
 
 from sagaharness.formats import json_file
 from sagaharness.formats.plans import plan_from_json, plan_to_json
+from sagaharness.formats.record_types import check_types
 from sagaharness.model.cause import Cause
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Plan
@@ -55,14 +56,15 @@ def read_fields(text: str) -> dict[str, Any]:
     data = _parsed(text, "<report>")
     try:
         later = [name for name in ("saga", "preface", "is_cut_short") if name in data]
-        return {name: data[name] for name in ("runs", "coverage", "doubts", "notes", *later)} | {
+        fields: dict[str, Any] = {name: data[name] for name in ("runs", "coverage", "doubts", "notes", *later)} | {
             "accepted": [_finding_from_data(finding) for finding in data.get("accepted", ())],
             "no_longer_found": [Cause(**cause) for cause in data.get("no_longer_found", ())],
             "findings": [_finding_from_data(finding) for finding in data["findings"]],
             "questions": [question_from_data(question) for question in data.get("questions", ())],
-            "graph": data["graph"] and _graph_from_data(data["graph"]),
         }
-    except (KeyError, TypeError) as error:
+        check_types(Result(**fields), Result, "report")
+        return fields | {"graph": data["graph"] and _graph_from_data(data["graph"])}
+    except (AttributeError, KeyError, OverflowError, TypeError) as error:
         cause = f"The key {error} is missing" if isinstance(error, KeyError) else f"It is damaged: {error}"
         raise SetupError(f"<report>: {cause}. {REMEDY}") from None
 
@@ -98,6 +100,8 @@ def _timeline_to_data(timeline: Sequence[Entry]) -> list[dict[str, Any]]:
 
 
 def _timeline_from_data(data: list[Any]) -> tuple[Entry, ...]:
+    if any(position not in range(len(data)) for entry in data for position in entry["undoes"]):
+        raise TypeError("`undoes` names a line that the timeline does not have")
     return tuple(Entry(**entry | {"undoes": tuple(entry["undoes"])}) for entry in data)
 
 

@@ -110,3 +110,20 @@ def test_control_characters_reach_neither_a_terminal_nor_xml():
     assert all(line.isprintable() and not line.startswith("passed") for line in str(report).split("\n"))
     assert r"\x1b[2J\x00\ud800]]>" in fromstring(report.to_junit().encode()).find(".//failure").get("message")
     assert b"\x00" not in report.to_html().encode() + report.to_json().encode()
+
+
+@pytest.mark.parametrize(
+    ("written", "edited", "words"),
+    [
+        ('"at": 0.0', '"at": NaN', r"findings\[0\].timeline\[0\].at is nan, and must be a finite number"),
+        ('"at": 0.0', '"at": 1e999', "is inf, and must be a finite number"),
+        ('"is_cut_short": false', '"is_cut_short": NaN', "is_cut_short is nan, and must be true or false"),
+        ('"kind": "incomplete"', '"kind": "bad"', "must be one of not_idempotent, "),
+        ('"doubts": []', '"doubts": "none"', "must be a list"),
+        ('"questions": []', '"questions": [1]', "It is damaged"),
+        ('"undoes": []', '"undoes": [99]', "a line that the timeline does not have"),
+    ],
+)
+def test_a_report_that_was_edited_wrongly_gets_a_clear_error(written, edited, words):
+    with pytest.raises(SetupError, match=words):
+        Report.from_json(explored().to_json().replace(written, edited))
