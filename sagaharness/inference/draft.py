@@ -206,6 +206,10 @@ class _Drafter:
                 f"{undo} is taken for its undo, though no run sent it: its participant has it, and it sounds like one."
             )
             return "compensable"
+        if undo := self._undo_like_the_others(forward):
+            forward.undo = undo
+            guess(f"{undo} is taken for its undo, though no run sent it: each like step before it is undone so.")
+            return "compensable"
         guess("It is taken for the pivot: once it has taken effect, no failure undoes anything.")
         if self._gives_up_in_doubt(forward) or not self.undos:
             forward.ask(
@@ -245,6 +249,18 @@ class _Drafter:
             offered = filter(lambda name: name not in self.undos and pairs.likeness(forward.name, name), offered)
         found = [name for name in offered if name not in self.observer.usual]
         return found[0] if len(found) == 1 else None
+
+    def _undo_like_the_others(self, forward: Forward) -> str | None:
+        """For a participant that does not show what it offers, where several others take the same pair of calls."""
+        participant, _, operation = forward.name.partition(".")
+        if not self._gives_up_in_doubt(forward) or not forward.call.endpoint.is_stub:
+            return None
+        undos = [
+            (each.undo or "").removeprefix(f"{each.call.endpoint.participant}.")
+            for each in self.steps
+            if each is not forward and each.name.partition(".")[2] == operation
+        ]
+        return f"{participant}.{undos[0]}" if len(undos) > 1 and len(set(undos)) == 1 and undos[0] else None
 
     def _needs(self, forward: Forward, earlier: list[Forward]) -> dict[str, Any]:
         if forward.route or not earlier or earlier[-1].route:

@@ -15,7 +15,8 @@ from sagaharness.model.messages import fields_of
 def path_templates(calls: Sequence[Call], events: Sequence[object]) -> dict[str, str]:
     """For each HTTP call whose path seems to hold an id, its name with a placeholder there."""
     sent = [field for call in calls for field in _fields(call.args)]
-    answers = [call.result.json for call in calls if is_http(call) and hasattr(call.result, "json")]
+    answered = [call for call in calls if is_http(call) and hasattr(call.result, "json")]
+    answers = [call.result.json for call in answered]
     names = {str(each): "id" for each in contents([events, answers]) if _may_be_an_id(each)}
     for name, text in [*_fields(events), *sent]:
         # A placeholder is an argument, and must agree with any other of its name.
@@ -23,11 +24,14 @@ def path_templates(calls: Sequence[Call], events: Sequence[object]) -> dict[str,
             names[text] = name
     templates = {}
     for call in filter(is_http, calls):
+        # Small numbers coincide. An id that this participant handed out is likelier than a field that equals it.
+        own = [each.result.json for each in answered if each.endpoint.participant == call.endpoint.participant]
+        issued = {text for name, text in _fields(own) if text.isdecimal() and (name, text) not in sent}
         method, slash, path = call.name.partition(" /")
         segments = path.split("/")
         for position, segment in enumerate(map(unquote, segments[1:]), 1):
             if segment in names or (re.search(r"\d", segment) and not re.fullmatch(r"v\d+", segment)):
-                name = names.get(segment, "id")
+                name = "id" if segment in issued else names.get(segment, "id")
                 is_taken = f"{{{name}}}" in segments or (
                     name == "id" and "id" in dict(sent) and (name, segment) not in sent
                 )

@@ -15,6 +15,7 @@ from sagaharness.model.errors import SetupError, suggestion
 from sagaharness.model.messages import snake_case
 from sagaharness.scaffold.fakes import Collaborator, Scope
 from sagaharness.scaffold.samples import Samples, hints_of, is_record, required_by
+from sagaharness.scaffold.views import flask_view
 
 ENTRIES = ("handle", "run", "execute", "start")
 METHODS_OF_DATA = {name for kind in (dict, list, str) for name in dir(kind)} | {"model_dump", "dict"}
@@ -42,6 +43,7 @@ class Wiring:
         self.replaced = dict(self._made_inside()) if self.is_class else {}
         """The attributes that the saga's constructor fills with a client of its own, and the participant for each."""
         self._globals()
+        self.view = None if self.is_class else flask_view(saga, self.scopes, samples)
 
     def _constructor(self) -> Iterator[tuple[str, str]]:
         hints = hints_of(self.saga) | hints_of(self.saga.__init__)
@@ -125,6 +127,8 @@ class Wiring:
 
     def definitions(self) -> tuple[list[str], list[str]]:
         """The functions that the harness needs, if any; and the arguments that name the saga."""
+        if self.view:
+            return [self._in_a_request(self.view.app)], ["start=start_saga"]
         hook = "handle" if self.is_class and self.start == "handle" else "start"
         is_plain = all(name == value for name, value in self.built_with.items()) and not self.replaced
         if self.is_class and is_plain and len(self.event) <= 1 and not self.called_with:
@@ -148,8 +152,18 @@ class Wiring:
         header = f"{'async ' * waits}def start_saga({', '.join(['event'] * bool(event) + taken)})"
         return [_function(header, [*body, f"return {'await ' * waits}{entry}({passed})"])], ["start=start_saga"]
 
+    def _in_a_request(self, app: str) -> str:
+        """The event is the request's body. The view's own arguments, which come from the path, are written out."""
+        passed = ", ".join(f"{name}={value}" for name, value in (self.called_with | self.event).items())
+        waits = is_async(self.entry)
+        header = f"{'async ' * waits}def start_saga({', '.join(['event', *self.called_with])})"
+        call = f"    return {'await ' * waits}{self.name}({passed})"
+        return _function(header, [f"with {app}.test_request_context(method='POST', json=event):", call])
+
     @property
     def events(self) -> str:
+        if self.view:
+            return f"[{self.view.body}]"
         if len(self.event) > 1:
             return "[{" + ", ".join(f"{name!r}: {value}" for name, value in self.event.items()) + "}]"
         return f"[{''.join(self.event.values())}]"

@@ -21,6 +21,7 @@ from sagaharness.scaffold.samples import Samples
 from sagaharness.scaffold.wiring import Wiring
 
 MOST_ADDRESSES = 20
+DATABASES = ("sqlalchemy", "sqlmodel", "psycopg", "asyncpg", "aiosqlite")
 HEADING = '''"""A first test, written by `sagaharness init`. The event and the fakes' answers are made up.
 
 Give each fake a `state`, so that the harness can tell whether an undo really puts things back.
@@ -64,6 +65,11 @@ def scaffold(saga: Any, start: str | None, file: Path) -> Scaffold:
             # Nothing was sent. An address that the saga knows by itself becomes a participant too.
             if not (error.unowned_url and writer.add_url(error.unowned_url)):
                 break
+    problem += "".join(
+        f"\n{name} is a database, which no made-up fake can play. Give a real one as store=: see docs/stores.md."
+        for name, each in writer.wiring.collaborators.items()
+        if each.kind and each.kind.__module__.partition(".")[0] in DATABASES
+    )
     return Scaffold(writer.text(None, problem), None, problem)
 
 
@@ -107,7 +113,8 @@ class _Writer:
         if graph is not None:
             return self._module(graph.definition(self.source), ["CompensationGraph", "Step"], [TESTS])
         self.source.imports.add("import pytest")
-        lines = [*comments([f"QUESTION: No graph could be drafted. {problem}"]), "graph = None"]
+        said = f"QUESTION: No graph could be drafted. {problem}".splitlines()
+        lines = [*comments([line for line in said if line.strip(" ^~")]), "graph = None"]
         return self._module("\n".join(lines), [], [TEST_WITH_NO_GRAPH, TESTS])
 
     def _module(self, graph: str, names: list[str], tests: list[str]) -> str:

@@ -129,6 +129,54 @@ def test_the_file_runs_and_finds_the_bug(run, tmp_path, saga, file, lines):
     assert "took effect and was never undone" in output
 
 
+VIEWS = """
+import flask
+import requests
+
+app, pages = flask.Flask("trips"), flask.Blueprint("pages", "pages")
+
+
+def book(user):
+    done = []
+    try:
+        for host in "flights", "hotels", "cars":
+            requests.post(f"http://{host}.test/reserve", json={"user": user}, timeout=5).raise_for_status()
+            done.append(host)
+    except requests.RequestException:
+        for host in reversed(done):
+            requests.post(f"http://{host}.test/cancel", json={"user": user}, timeout=5)
+    return flask.jsonify(done)
+
+
+@app.post("/trips")
+def on_the_app():
+    body = flask.request.get_json() or {}
+    return book(body["user"])
+
+
+@pages.post("/trips/<trip_id>")
+def on_a_blueprint(trip_id):
+    return book(flask.request.json.get("user") + trip_id)
+"""
+
+
+@pytest.mark.parametrize("view", ["on_the_app", "on_a_blueprint"])
+def test_a_flask_view_runs_in_a_request(run, tmp_path, view):
+    (tmp_path / "trips.py").write_text(VIEWS)
+    assert "with 3 steps and 0 questions" in run("sagaharness", "init", f"trips:{view}").stdout
+    text = (tmp_path / f"test_{view}.py").read_text()
+    assert "events=[{'user': 'user-1'}]" in text
+    assert "Step('cars.POST /reserve', undo='cars.POST /cancel')" in text
+
+
+def test_a_database_session_is_pointed_to_the_store(run, tmp_path):
+    (tmp_path / "orders.py").write_text(
+        "from sqlalchemy.orm import Session\n\ndef place(order_id, db: Session):\n    db.query(order_id).one()\n"
+    )
+    assert "db is a database" in run("sagaharness", "init", "orders:place").stderr
+    assert "\n#     db.query(order_id).one()\n" in (tmp_path / "test_place.py").read_text()
+
+
 def test_with_no_graph_the_file_says_why_and_fails(run, tmp_path):
     done = run("sagaharness", "init", "shop.py:never_succeeds", "--output", "tests/test_it.py")
     assert "but with no graph" in done.stderr

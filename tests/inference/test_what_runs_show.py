@@ -194,6 +194,49 @@ def test_a_refusal_that_is_a_status_or_a_body_and_paths_with_ids(tmp_path):
     assert CompensationGraph.load(file) == graph
 
 
+def test_an_id_that_the_service_gave_is_not_named_after_a_quantity_that_equals_it():
+    flask, requests = pytest.importorskip("flask"), pytest.importorskip("requests")
+
+    def shop():
+        app = flask.Flask("shop")
+        app.post("/holds", endpoint="hold")(lambda: {"id": 1})
+        app.delete("/holds/<hold>", endpoint="release")(lambda hold: {})
+        return app
+
+    def place(order, payments):
+        hold = requests.post("http://shop.test/holds", json=order, timeout=5).json()["id"]
+        try:
+            payments.charge()
+        except Exception:
+            requests.delete(f"http://shop.test/holds/{hold}", timeout=5)
+
+    participants = {"shop": Participant(shop, url="http://shop.test"), "payments": Participant()}
+    graph = SagaHarness(start=place, participants=participants).infer_graph({"quantity": 1})
+    assert graph.steps[0].undo == "shop.DELETE /holds/{id}"
+
+
+class OneWay:
+    def book(self, order): ...
+
+
+@pytest.mark.parametrize(
+    ("last", "earlier", "undo"),
+    [(Participant(), 2, "cars.cancel"), (Participant(), 1, None), (Participant(OneWay), 2, None)],
+)
+def test_the_last_of_several_like_steps_is_undone_like_the_others_unless_its_fake_cannot(last, earlier, undo):
+    def place(order, stock, hotels, cars):
+        done = []
+        try:
+            for service in *[stock, hotels][:earlier], cars:
+                service.book(order=order)
+                done.append(service)
+        except Exception:
+            for service in reversed(done):
+                service.cancel(order=order)
+
+    assert harness_of(place, hotels=Participant(), cars=last).infer_graph().steps[-1].undo == undo
+
+
 def drafted(name):
     (case,) = (case.values[0] for case in known_cases() if case.id == name)
     return SagaHarness(**without_graph(case["make"]())).infer_graph()
