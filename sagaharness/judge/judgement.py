@@ -115,13 +115,12 @@ def _compensation_faults(
 
 
 def _one_for_each_cause(found: list[Violation]) -> list[Violation]:
-    kept: list[Violation] = []
+    roots: dict[Violation, Violation] = {}
     for violation in sorted(found, key=lambda each: PRECEDENCE.index(each.kind)):
-        if earlier := next((earlier for earlier in kept if _explains(earlier, violation)), None):
-            earlier.left = earlier.left or violation.left
-        else:
-            kept.append(violation)
-    return kept
+        # What follows from a consequence follows from its cause.
+        root = roots[violation] = next((roots[each] for each in roots if _explains(each, violation)), violation)
+        root.left = root.left or violation.left
+    return list(dict.fromkeys(roots.values()))
 
 
 def _explains(first: Violation, second: Violation) -> bool:

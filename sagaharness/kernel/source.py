@@ -18,7 +18,10 @@ def owner_of(filename: str) -> str:
         return "system"
     if "site-packages" in filename or "dist-packages" in filename:
         return "library"
-    return "system" if filename.startswith((STANDARD_LIBRARY, "<frozen")) else "user"
+    if filename.startswith((STANDARD_LIBRARY, "<frozen")):
+        return "system"
+    # Libraries label the code that they generate with a phrase. A prompt's or a notebook's label is one word.
+    return "library" if filename.startswith("<") and " " in filename and not filename.startswith("<doctest") else "user"
 
 
 def is_users(subject: type | ModuleType) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple
 
 from sagaharness.judge.judgement import Judgement
@@ -12,7 +13,7 @@ from sagaharness.model.history import History
 from sagaharness.reports.clues import exceptions_of, is_slip, listed
 from sagaharness.reports.narrator import Narrator
 from sagaharness.reports.races import conflict_in
-from sagaharness.reports.wording import counted
+from sagaharness.reports.wording import counted, is_unanswered
 
 BY_RULE = {
     "not_finished": "A graph that begins with a retriable step has no way back. Retry until it is done, or escalate.",
@@ -29,9 +30,6 @@ BY_RULE = {
     "never_happened": "Undo only the steps that were tried, and have the service ignore an undo for what it never did.",
     "other_instance": "Keep the list of undos for each instance, and not on an object that they share.",
     "out_of_order": "Undo in reverse order. If the steps are independent, say so with needs=[...] or ordered=False.",
-    "no_timeout": "No timer ends this wait. Start one with each command. If your broker loses nothing, leave "
-    "lost_request and lost_reply out of faults=.",
-    "waits": "Put a deadline on the wait, and make sure that each path which fails also ends it.",
     "keeps_failing": "The runtime retries this for ever. Fix the error, or make it one that is not retried.",
     "never_stops": "Retrying cannot mend a failure that is permanent. Treat it as an answer, or give up and escalate.",
 }
@@ -40,7 +38,10 @@ BY_RULE = {
 class Advice(NamedTuple):
     text: str
     change: str
-    """What to change and where. One edit would probably fix all findings that agree in this."""
+    """What to change. One edit, perhaps at several lines, would probably fix all findings that agree in this.
+
+    It holds a place only where the edit depends on what the code there does, as with the undos on one way out.
+    """
 
 
 def advise(violation: Violation, judgement: Judgement, narrator: Narrator) -> Advice:
@@ -94,6 +95,8 @@ class _Adviser:
             return advisers[violation.rule](violation.call)
         if violation.rule == "unfinished":
             return self._unfinished()
+        if violation.rule in ("waits", "no_timeout"):
+            return self._waits(violation.call)
         text = "" if violation.kind == "invariant" else BY_RULE.get(violation.rule, "")
         return self._about(violation.call, violation.rule, text)
 
@@ -115,6 +118,16 @@ class _Adviser:
         else:
             text = "The work of two instances or replicas can come in this order. Make it safe, or take a lock."
         return self._about(call, "race", text)
+
+    def _waits(self, call: Call | None) -> Advice:
+        if self.violation.rule == "no_timeout":
+            text = "No timer ends this wait. Start one with each command."
+            text += " If your broker loses nothing, leave lost_request and lost_reply out of faults=."
+            return Advice(text, "timeout")
+        if call and is_unanswered(call):
+            return Advice(f"{call.name} was sent with no timeout. Give it one, and handle its running out.", "timeout")
+        text = "Put a deadline on the wait, and make sure that each path which fails also ends it."
+        return Advice(text, f"wait after {self.trigger}")
 
     def _about(self, call: Call | None, topic: str, text: str) -> Advice:
         return Advice(text, f"{topic} at {(call and call.source) or self.violation.step}")
@@ -151,8 +164,9 @@ class _Adviser:
                     "reach it, give the harness the events that it waits for, or mark that step optional=True.",
                     missing,
                 )
-            undos = [each.name for each in history.calls if each.endpoint.role == "undo"]
-            fact = f"sent {listed(list(dict.fromkeys(undos)))}" if undos else "did not finish"
+            undos = [each for each in history.calls if each.endpoint.role == "undo"]
+            names = listed(list(dict.fromkeys(each.name for each in undos)))
+            fact = f"sent {names}{self._on_a_timer(undos[0])}" if undos else "did not finish"
             return self._about(
                 call, "no fault", f"Nothing failed, yet the saga {fact}. Do all steps, or undo them all."
             )
@@ -165,16 +179,18 @@ class _Adviser:
             return self._in_the_handling(failed, "escalation", text)
         if failed and failed.endpoint.role == "undo":
             fact = f"After {failed.name} failed, the saga {self._instead_of(undo, failed.seen_tick)}."
-            text = f"{fact} Retry that undo, or go on to the others and escalate."
-            if not failed.fault:
-                text = f"{fact} The participant itself refused that undo. Send {undo} first, or in its place."
+            if failed.fault:
+                return Advice(f"{fact} Retry that undo, or go on to the others and escalate.", "failed undo")
+            text = f"{fact} The participant itself refused that undo. Send {undo} first, or in its place."
             return self._in_the_handling(failed, "rollback", text)
         if self.trigger == "repeat" and self.fault:
             text = f"The second copy of {self.fault.target} led to this. Remember what was handled, and ignore a copy."
             return Advice(text, "second copy")
         if (len(self.violation.left) == 1 or call is not struck) and (own := self._in_doubt(call, undo)):
             return own
-        if (cause := struck or failed) is None:
+        # Of several tries, the last is the one whose failure the saga had to deal with.
+        tries = (each for each in reversed(history.calls) if struck and each.fault == struck.fault)
+        if (cause := next(tries, failed)) is None:
             return self._about(call, "undo", "Undo each step that was begun.")
         if cause.seen == "ok":
             how = "was slow to answer" if cause.fault and cause.fault.does.is_delay else "answered"
@@ -184,13 +200,24 @@ class _Adviser:
         what = "failed" if cause.seen == "failed" else "gave no answer in time"
         since = cause.seen_tick or cause.tick
         later = [each for each in history.calls if each.tick > since and each.endpoint.step]
-        if cause.endpoint.role == "action" and later and all(each.endpoint.role == "action" for each in later):
-            fact = f"After {cause.name} {what}, the saga went on to {later[-1].name} as if it had worked."
+        # A step that may be left out, such as a notice, may well be sent because of the failure.
+        onward = [each for each in later if each.step.kind != "best_effort"]
+        if cause.endpoint.role == "action" and onward and all(each.endpoint.role == "action" for each in later):
+            fact = f"After {cause.name} {what}, the saga went on to {onward[-1].name} as if it had worked."
             return self._in_the_handling(cause, "undos", f"{fact} Get that step done, or undo the others.")
         fact = f"After {cause.name} {what}, the saga {self._instead_of(undo, since)}."
+        if cause.endpoint.role == "undo":
+            return Advice(f"{fact} Retry that undo, or go on to the others and escalate.", "failed undo")
         if cause.endpoint.role == "store":
             return self._in_the_handling(cause, "undos", f"{fact} Retry the store, or run the undos when it fails.")
-        return self._in_the_handling(cause, "undos", f"{fact} That way out must undo each step that may stand.")
+        text = f"{fact} That way out must undo each step that may stand."
+        if undo is None:
+            text += f" The graph names no undo for {call.name}: write one or, if it may stay, say kind='best_effort'."
+        return self._in_the_handling(cause, "undos", text)
+
+    def _on_a_timer(self, call: Call) -> str:
+        before = [each for each in self.history.deliveries if each.tick < call.tick]
+        return f" when the timer for {before[-1].name} fired" if before and before[-1].origin == "timer" else ""
 
     def _stopped_waiting(self, call: Call) -> bool:
         """Whether the saga never took the reply, or had turned back by then."""
@@ -207,10 +234,16 @@ class _Adviser:
         if call.seen == "timeout" or (trigger_of(call.fault) == "unknown outcome" and call.seen is None):
             fact = f"The saga never heard that {call.name} worked, and {self._instead_of(undo, call.tick)}."
             remedy = "undo that step too" if undo else "ask whether it did"
-            text = f"{fact} No answer does not mean no effect: {remedy}, or retry it with the same key."
-            return self._in_the_handling(call, "doubt", text)
+            retries = [each for each in self.history.by_name[call.name] if each.tick > call.tick]
+            if not (retries := [each for each in retries if each.has_arguments_of(call)]):
+                text = f"No answer does not mean no effect: {remedy}, or retry it with the same key."
+            elif retries[-1].seen == "failed":
+                text = f"That a retry failed says nothing of the first try: {remedy}, or go on retrying."
+            else:
+                text = f"When the retries run out, the outcome is still unknown: {remedy}, or escalate."
+            return Advice(f"{fact} {text}", "doubt")
         if call.seen == "failed":
-            return self._in_the_handling(call, "doubt", f"{call.name} failed, yet did some of its work. Undo it too.")
+            return Advice(f"{call.name} failed, yet did some of its work. Undo it too.", "partial")
         answered = call.seen_tick or (math.inf if call.endpoint.replies else call.tick)
         if self.failed and call.tick < self.failed.seen_tick < answered:
             text = (
@@ -240,7 +273,18 @@ class _Adviser:
             when, remedy = "before the restart", f"Recovery must still see from it that {call.name} stands"
         last = self.narrator.describe(before[-1])
         text = f"{fact} Its last call to the store {when} was {last}. {remedy}, and then undo it or finish."
-        return Advice(text, "recovery")
+        return Advice(text + self._next_stored(before[-1]), "recovery")
+
+    def _next_stored(self, last: Call) -> str:
+        """When the record that the crash forestalled would have been made."""
+        ledger = self.judgement.ledger
+        if not (ledger and ledger.baseline) or len(self.history.fired) > 1:
+            return ""
+        usual = [each for each in ledger.baseline.history.calls if each.tick > last.tick]
+        steps = list(takewhile(lambda each: each.endpoint.role != "store", usual))
+        if not (0 < len(steps) < len(usual)):
+            return ""
+        return f" With no crash, the next is {usual[len(steps)].name}, after {listed([each.name for each in steps])}."
 
     def _cancelled(self, undo: str | None) -> Advice:
         if self.struck and self.struck.endpoint.role == "undo":
@@ -260,6 +304,8 @@ class _Adviser:
         if self.history.restarts and undo.tick < self.history.restarts[-1][0]:
             text = f"{undo.name} had not gone through when the saga restarted, and recovery did not send it again."
             return Advice(f"{text} Keep the undo on record until it is confirmed.", "recovery")
+        if self.trigger == "cancellation" and undo.fault == self.fault:
+            return self._cancelled(undo.name)
         if not undo.fault and undo.landed:
             why = self.narrator.outcome(undo) + (f" ({undo.error})" if str(undo.error or "") else "")
             text = f"No fault struck {undo.name}: the participant itself {why}. Check its arguments and its order."
@@ -269,8 +315,8 @@ class _Adviser:
         fact = f"The saga gave up on {undo.name} after {counted(len(tries), 'try', 'tries')}"
         if self.judgement.escalated:
             return self._about(undo, "give up", f"{fact}, and did not escalate after that. Escalate once it fails.")
-        text = f"{fact}, and told nobody. Retry it until it goes through, or {how}."
-        return self._in_the_handling(undo, "give up", text)
+        end = f"raised {type(self.history.error).__name__}" if self.history.error else "told nobody"
+        return Advice(f"{fact}, and {end}. Retry it until it goes through, or {how}.", "failed undo")
 
     def _undo_in_vain(self, call: Call) -> Advice:
         undo = self.violation.other
@@ -286,7 +332,7 @@ class _Adviser:
         )
         if call.seen == "ok":
             text += " The saga did hear of the late success, so it could also undo the step again."
-        return Advice(text, f"fence at {call.endpoint.participant or call.name}")
+        return Advice(text, "fence")
 
     def _never_learned(self, call: Call) -> Advice:
         if self.history.restarts:
@@ -294,14 +340,17 @@ class _Adviser:
         text = "It would have ended the same had the request been lost. Retry with the same key, ask, or undo the step."
         if error := self.history.error:
             text += f" To hand the doubt to the caller, say so: escalation={type(error).__name__}."
-        return self._in_the_handling(call, "undos", text)
+        return Advice(text, f"forward with {call.name}" if call.step.kind == "retriable" else "doubt")
 
     def _unfinished(self) -> Advice:
         step, restarts = self.violation.step or "", self.history.restarts
         tries = self.history.tries(step)
         if undo := undo_of_missing(self.violation, self.history):
             text = f"{step} had worked, and the saga undid it with {undo.name}. Go back only once it is sure that"
-            return self._about(undo, "forward", f"{text} the pivot has not taken effect, and never will.")
+            return Advice(f"{text} the pivot has not taken effect, and never will.", "pivot in doubt")
+        if self.trigger == "cancellation":
+            text = f"The saga was cancelled before {step} was done. Past the pivot, go on under asyncio.shield."
+            return Advice(text, "cancellation")
         if restarts and not (tries and tries[-1].tick > restarts[-1][0]):
             text = f"After the restart the saga {self._instead_of(step, restarts[-1][0])}. Recovery must go forward."
             return Advice(text, "recovery")
@@ -309,7 +358,7 @@ class _Adviser:
         if tries and tries[-1].took_effect and tries[-1].seen == "ok":
             fact = f"got {step} through, but too little of it stands"
         text = f"The saga {fact}. Past the pivot it can only go forward: retry until it is done, or escalate."
-        return self._in_the_handling(self.failed, "forward", text)
+        return Advice(text, f"forward with {step}") if tries else self._in_the_handling(self.failed, "forward", text)
 
     def _after_pivot(self, undo: Call) -> Advice:
         pivot = self.violation.other
@@ -320,40 +369,43 @@ class _Adviser:
         text = f"The saga did not know whether {pivot.name} had worked, and took it as failed."
         return Advice(f"{text} Find out, by retrying it or asking, or escalate.", "pivot in doubt")
 
-    def _why_again(self, call: Call, first: Call | None) -> str:
+    def _why_again(self, call: Call, first: Call | None) -> Advice:
+        if first and first.process != call.process:
+            return Advice("It was sent again after the restart. ", "recovery")
+        unprovoked = self._about(call, "twice", "")
         if first is None or first is call:
-            return ""
-        if first.process != call.process:
-            return "It was sent again after the restart. "
+            return unprovoked
         between = (each for each in self.history.deliveries if first.tick < each.tick < call.tick)
         if copy := next((each for each in between if self.history.is_repeat(each)), None):
-            return f"It was sent again for the second copy of {copy.name}. "
-        return "" if first.seen == "ok" and first.seen_tick < call.tick else "It was sent again for want of an answer. "
+            return Advice(f"It was sent again for the second copy of {copy.name}. ", "second copy")
+        if first.seen == "ok" and first.seen_tick < call.tick:
+            return unprovoked
+        return Advice("It was sent again for want of an answer. ", "retry")
 
     def _action_twice(self, call: Call) -> Advice:
         first = self.violation.other
-        why = self._why_again(call, first)
+        why, change = self._why_again(call, first)
         if call is first or (first and call.key is not None and call.key == first.key):
             text = (
                 "The service acted twice on one request. Make it honour the key, or stop calling the step idempotent."
             )
-            return Advice(text, f"repeats at {call.endpoint.participant or call.name}")
+            return Advice(text, "idempotent service")
         if call.key is not None:
             text = "Each try has a key of its own. Make the key once, and keep it until the outcome is known."
-        else:
-            text = (
-                "Send it once, or with a key that each try shares: Step(..., key=...). "
-                "If a repeat is harmless, say idempotent=True; if both are meant, varies=True."
-            )
-        return self._about(call, "twice", why + text)
+            return Advice(why + text, "one key")
+        text = (
+            "Send it once, or with a key that each try shares: Step(..., key=...). "
+            "If a repeat is harmless, say idempotent=True; if both are meant, varies=True."
+        )
+        return Advice(why + text, change)
 
     def _undo_twice(self, undo: Call) -> Advice:
-        why = self._why_again(undo, self.violation.other)
+        why, change = self._why_again(undo, self.violation.other)
         if undo.endpoint.stateful:
             text = "The service acted on both. Have it do nothing when it has already undone this."
-            return Advice(why + text, f"repeats at {undo.endpoint.participant}")
+            return Advice(why + text, "idempotent undo")
         text = "Remember which undos went through. If a repeat is harmless, give a fake with `state` to show it."
-        return self._about(undo, "twice", why + text)
+        return Advice(why + text, change)
 
     def _unhandled(self) -> str:
         where = self.violation.detail.where

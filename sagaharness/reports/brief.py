@@ -1,5 +1,6 @@
 """Long values cut to the fields that matter, so that a line fits a terminal. The texts are masked already."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from sagaharness.reports.masking import CUT
@@ -24,6 +25,16 @@ def brief(fields: Fields, width: int, first: Collection[str] = ()) -> str:
             chosen.append(path)
             room -= len(texts[path]) + len(", ")
     return ", ".join([text for path, text in texts.items() if path in chosen] + [CUT] * (len(chosen) < len(texts)))
+
+
+def statement(sql: str, values: Sequence[str], width: int) -> str:
+    """What a statement does and to which table, and then as many of its parameters as fit."""
+    text = re.sub(r"(?i)^(select) .+? (from)\b", rf"\1 {CUT} \2", " ".join(sql.split()))
+    if not values:
+        return cut(text, width)
+    head = cut(text, width * 2 // 3)
+    numbered = [(f"{position}.", value) for position, value in enumerate(values)]
+    return f"{head}; {brief(numbered, width - len(head) - 2)}"
 
 
 def differing(*alike: Fields) -> set[str]:

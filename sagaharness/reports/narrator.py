@@ -13,7 +13,7 @@ from sagaharness.model.finding import Entry, StateChange
 from sagaharness.model.history import Delivery, Pause
 from sagaharness.model.messages import fields_of, is_record_class
 from sagaharness.model.values import ATOMS, same_state
-from sagaharness.reports.brief import Fields, brief, cut, differing
+from sagaharness.reports.brief import Fields, brief, cut, differing, statement
 from sagaharness.reports.masking import MASK, mask_text, scalars_in, secrets_in, show
 from sagaharness.reports.races import conflict_in, lane_of
 from sagaharness.reports.secret_text import is_secret_name
@@ -59,6 +59,9 @@ class Narrator:
     def _shortened(self, call: Call, whole: str) -> str:
         if len(whole) <= CALL_WIDTH:
             return whole
+        if call.endpoint.role == "store" and isinstance(sql := call.args.get("sql"), str):
+            values = [text for path, text in self._scalars_of(call) if path != "sql"]
+            return f"{call.name}({statement(self.mask(sql), values, CALL_WIDTH - len(call.name) - 2)})"
         step, by_name = call.endpoint.step, self.history.by_name
         names = [step.action, step.undo] if step else [call.name]
         related = [each for name in names for each in by_name.get(name or "", ())[:MOST_COMPARED]]

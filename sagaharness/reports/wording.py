@@ -49,7 +49,9 @@ def message(violation: Violation, describe: Callable[[Call], str], *, was_undone
         return f"{violation.rule} does not hold" + (f": {str(detail).strip()}" if str(detail).strip() else "")
     call, other = (describe(each) if each else "" for each in (violation.call, violation.other))
     done = "undone" if was_undone else "not done"
-    text = MESSAGES[violation.rule].format(call=call, other=other, step=violation.step, detail=detail, done=done)
+    is_for_a_reply = violation.rule == "waits" and violation.call and is_unanswered(violation.call)
+    template = MESSAGES["no_timeout" if is_for_a_reply else violation.rule]
+    text = template.format(call=call, other=other, step=violation.step, detail=detail, done=done)
     if violation.rule == "other_arguments" and detail:
         text += f": they differ in {', '.join(names_in(detail))}"
     if violation.rule == "never_stops" and call:
@@ -58,6 +60,11 @@ def message(violation: Violation, describe: Callable[[Call], str], *, was_undone
         more = f" and {len(also) - 3} more" if len(also) > 3 else ""
         text += f"; {', '.join(also[:3])}{more} also {'stands' if len(also) == 1 else 'stand'}"
     return text
+
+
+def is_unanswered(call: Call) -> bool:
+    """Whether its request or its reply was lost, and its caller was never told."""
+    return call.seen is None and call.fault is not None and call.fault.does.caller == "timeout"
 
 
 def circumstance(finding: Finding) -> str:

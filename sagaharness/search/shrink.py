@@ -67,13 +67,22 @@ class Reducer:
             assert violation is not None
             self.runner.check_spelling(traced.history)
             findings.append(explain(violation, traced, self.runner.events, plan, self._contrast(plan, tried)))
-        return ranked(findings), []
+        return ranked(self._regrouped(findings)), []
+
+    def _regrouped(self, findings: list[Finding]) -> list[Finding]:
+        """A plan that goes wrong even without one of its faults needs the same change as that shorter one."""
+        changes = {finding.identity: finding.change for finding in findings}
+
+        def change_for(finding: Finding) -> str:
+            causes = (cause for shorter in _shorter(finding.plan) for cause in _causes(self.run(shorter)))
+            return next((changes[cause] for cause in causes if cause in changes), finding.change)
+
+        return [replace(finding, change=change_for(finding)) for finding in findings]
 
     def shrink(self, cause: Cause, plan: Plan) -> tuple[Cause, Plan]:
         """The smallest plan for this symptom. If the last fault was not needed, the cause is an earlier one's."""
         plan = tuple(replace(fault, drawn=False) for fault in plan)
-        for position in range(len(plan)):
-            shorter = plan[:position] + plan[position + 1 :]
+        for shorter in _shorter(plan):
             for other in _causes(self.run(shorter)):
                 if other.symptom == cause.symptom:
                     return self.shrink(other, shorter)
@@ -110,6 +119,10 @@ class Reducer:
         return ""
 
 
+def _shorter(plan: Plan) -> Iterator[Plan]:
+    return (plan[:position] + plan[position + 1 :] for position in range(len(plan)))
+
+
 def _causes(judgement: Judgement) -> list[Cause]:
     """None, if shrinking has moved a refusal to a repeat, where no search would put it."""
     history = judgement.history
@@ -124,10 +137,11 @@ def _neighbours(plan: Plan, last: Fault | None, tried: Tried) -> Iterator[tuple[
     if last is None or last not in plan:
         return
     position, target = plan.index(last), last.target
+    usually = "times out" if last.does.caller == "timeout" else "fails in the usual way"
     milder = {
         f"If {target} fails only once": replace(last, times=1, lasting=None),
         "Without its `after=`": replace(last, after=None),
-        "Without its `form=`": replace(last, form=None),
+        f"If {target} {usually}, and not as {last.form!r}": replace(last, form=None),
     }
     if last.does.caller == "timeout":
         milder[f"If {target} never arrives"] = replace(last, kind="lost_request", after=None, form=None)

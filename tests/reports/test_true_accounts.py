@@ -7,6 +7,8 @@ from datetime import timedelta
 from runpy import run_path
 
 import pytest
+from sqlalchemy import create_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from sagaharness import CompensationGraph, Fault, SagaHarness, Step
 from tests.judging.kit import Refused, saga
@@ -126,3 +128,95 @@ def test_the_place_of_an_unhandled_exception_does_not_depend_on_its_folders_name
     )
     [finding] = SagaHarness(start=run_path(str(path))["start"]).explore("o1", raises=False).findings
     assert "raised ZeroDivisionError at s.py:3" in finding.message
+
+
+def test_a_saga_that_did_retry_is_not_told_to():
+    def start(order, a, b):
+        for _ in range(2):
+            with suppress(Exception):
+                return a.do(key=order)
+
+    steps, lost = (Step("a.do", undo="a.undo", key="key"), B), Fault.lost_reply("a.do", times=2)
+    assert "When the retries run out" in report_of(start, lost, steps=steps).findings[0].advice
+    plan = Fault.lost_reply("a.do"), Fault.error("a.do", occurrence=2)
+    assert "That a retry failed says nothing of the first" in report_of(start, *plan, steps=steps).findings[0].advice
+
+
+def test_a_notice_of_the_failure_is_not_taken_for_carrying_on():
+    def start(order, a, b, c):
+        a.do()
+        with suppress(Refused):
+            b.do()
+        c.tell()
+
+    steps = Step("a.do"), B, Step("c.tell", kind="best_effort")
+    advice = report_of(start, Fault.error("b.do"), steps=steps).findings[0].advice
+    assert advice.startswith("After b.do failed, the saga sent c.tell.")
+    assert "The graph names no undo for a.do" in advice
+
+
+def test_a_saga_that_raised_is_not_said_to_have_told_nobody():
+    def start(order, a, b):
+        a.do()
+        try:
+            b.do()
+        except Refused:
+            a.undo()
+
+    advice = report_of(start, Fault.error("b.do"), Fault.lost_request("a.undo")).findings[0].advice
+    assert "after 1 try, and raised TimeoutError." in advice
+
+
+def test_the_timer_that_undid_a_finished_saga_is_named():
+    class Booking:
+        def __init__(self, bus):
+            self.bus = bus
+
+        def handle(self, event):
+            if event == "placed":
+                self.bus.publish("Hold")
+                self.bus.publish("Charge")
+                self.bus.schedule(timedelta(hours=1), "expired")
+            elif event == "expired":
+                self.bus.publish("Release")
+
+    graph = CompensationGraph(Step("Hold", undo="Release"), Step("Charge", undo="Refund", needs=[]))
+    [finding] = found(SagaHarness(Booking, handle="handle", graph=graph, events=["placed"])).findings
+    assert "sent Release when the timer for expired fired" in finding.advice
+
+
+def test_the_record_that_a_crash_forestalled_is_named():
+    def start(order, a, b, store):
+        store.get(order)
+        try:
+            a.do()
+            b.do()
+        finally:
+            store.update(done=order)
+
+    harness = SagaHarness(start=start, graph=CompensationGraph(A, B), store=dict, recover=lambda: None, events=["o1"])
+    advice = harness.explore(faults="crash_after", raises=False).findings[0].advice
+    assert advice.endswith("With no crash, the next is store.update, after a.do, b.do.")
+
+
+def test_a_statement_shows_its_table_and_the_sagas_own_line():
+    class Base(DeclarativeBase): ...
+
+    class Order(Base):
+        __tablename__ = "orders"
+        reference_in_the_shop: Mapped[str] = mapped_column(primary_key=True)
+
+    def database():
+        Base.metadata.create_all(engine := create_engine("sqlite://"))
+        return Session(engine)
+
+    def start(order, a, b, store):
+        a.do()
+        store.get(Order, order)
+        store.add(Order(reference_in_the_shop=order))
+        store.commit()
+
+    harness = SagaHarness(start=start, graph=CompensationGraph(A, B), store=database, events=["o1"])
+    _, select, _, commit = found(harness).findings[0].timeline
+    assert select.brief == "store.execute(SELECT ... FROM orders WHER...; 'o1')"
+    assert commit.source == f"test_true_accounts.py:{start.__code__.co_firstlineno + 4}"
