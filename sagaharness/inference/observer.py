@@ -36,7 +36,7 @@ class Observer:
                     if name not in known:
                         self.reactions.setdefault(name, call)
                         self.provoked_by.setdefault(name, []).append((forward, probe))
-        self.common = pairs.common_words([*known, *self.reactions])
+        self.common = pairs.common_words([*known, *self.reactions]) | pairs.common_words(known)
 
     @property
     def probes(self) -> list[Probe]:

@@ -237,6 +237,30 @@ def test_the_last_of_several_like_steps_is_undone_like_the_others_unless_its_fak
     assert harness_of(place, hotels=Participant(), cars=last).infer_graph().steps[-1].undo == undo
 
 
+def test_a_word_that_every_step_has_does_not_make_a_notice_an_undo():
+    class Stock:
+        def order_created(self, command):
+            return "held" if command else "sold_out"
+
+        def release_stock(self, command): ...
+
+    class Cards:
+        def order_priced(self, command):
+            return "paid" if command else "declined"
+
+    def handle(event):
+        return {
+            "placed": ["OrderCreated"],
+            "held": ["OrderPriced"],
+            "paid": ["OrderConfirmed"],
+            "sold_out": ["OrderDropped"],
+            "declined": ["ReleaseStock", "OrderDropped"],
+        }[event]
+
+    graph = SagaHarness(handle=handle, participants={"stock": Stock, "cards": Cards}).infer_graph("placed")
+    assert [step.undo for step in graph.steps] == ["ReleaseStock", None, None]
+
+
 def drafted(name):
     (case,) = (case.values[0] for case in known_cases() if case.id == name)
     return SagaHarness(**without_graph(case["make"]())).infer_graph()
