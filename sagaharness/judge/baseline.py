@@ -14,53 +14,47 @@ from sagaharness.model.history import History
 
 
 def as_baseline(ledger: Ledger, outcomes: Sequence[Outcome]) -> Baseline:
-    standing: dict[tuple[int, str], list[Call]] = {}
     items: Counter[tuple[int, Hashable]] = Counter()
-    shown: dict[str, bool] = {}
+    changes: dict[Hashable, set[bool]] = {}
     # A repeat that is wrong already with no fault does not make repeats right.
     for effect in (effect for effect in ledger.effects if not effect.is_repeat):
-        call, item = effect.call, ledger.item(effect.call)
-        if not (effect.undone or effect.undos):
-            standing.setdefault((call.instance, call.name), []).append(call)
-        items[call.instance, item] += 1
-        shown[call.name] = shown.get(call.name, False) or bool(effect.states)
-    unshown = {ledger.item(each.call) for each in ledger.effects if shown.get(each.call.name) and not each.states}
+        items[effect.call.instance, ledger.item(effect.call)] += 1
+        for subject in effect.call.name, ledger.item(effect.call), (effect.step.undo,):
+            changes.setdefault(subject, set()).add(bool(effect.states))
+    shown = {subject: True in seen for subject, seen in changes.items() if len(seen) == 1}
+    standing = {}
     for outcome in outcomes:
-        if not outcome.excused:
-            items.update((outcome.instance, item) for _, item in escalations(outcome.instance, ledger))
+        for action, effects in outcome.wanted.items():
+            standing[outcome.instance, action] = [each.call for each in effects if not each.is_repeat]
+        for item, ticks in escalations(outcome.instance, ledger).items():
+            items[outcome.instance, item] = 0 if outcome.excused else len(ticks)
     committed = frozenset(outcome.instance for outcome in outcomes if outcome.committed)
-    return Baseline(ledger.history, standing, committed, items, shown, unshown)
+    return Baseline(ledger.history, standing, committed, items, shown)
 
 
 def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> Iterator[Unknown]:
     """Where the same steps stand as with no fault, with other arguments, and a `state` holds other amounts."""
-    history = ledger.history
-    for participant, call in _other_calls(ledger, outcomes, baseline).items():
+    history, committed = ledger.history, {each.instance for each in outcomes if each.committed}
+    if not committed or committed != baseline.committed or any(each.excused for each in outcomes):
+        return
+    suspects: dict[str, Call] = {}
+    for outcome in (each for each in outcomes if each.committed):
+        for step in (step for step in ledger.graph.steps if step.kind != "best_effort"):
+            effects = outcome.wanted.get(step.action, ())
+            if len(effects) != len(baseline.standing.get((outcome.instance, step.action), ())):
+                return
+            for call in (each.call for each in effects if each.states and not step.varies):
+                if call.is_partial or not ledger.is_usual(call):
+                    suspects[str(call.endpoint.participant)] = call
+    # A call outside the graph, such as one that books a fee, may have been made more often.
+    if (side := _side_changes(history)) and len(side) != len(_side_changes(baseline.history)):
+        suspects[str(side[-1].endpoint.participant)] = side[-1]
+    for participant, call in suspects.items():
         ours, theirs = _amounts(history, participant), _amounts(baseline.history, participant)
         rerun = ledger.evidence.rerun(OTHER_START) if ours != theirs and history.drew else None
         steady = ours & _amounts(rerun, participant) if rerun else ours  # A time in the state is no amount.
         if not steady <= theirs or ours.total() != theirs.total():
             yield Unknown("other_amounts", call)
-
-
-def _other_calls(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> dict[str, Call]:
-    """By participant, a call that stands in the place of another. None, unless the same steps stand."""
-    found: dict[str, Call] = {}
-    for outcome in outcomes:
-        if outcome.excused or not baseline.committed or outcome.committed != (outcome.instance in baseline.committed):
-            return {}
-        for step in (step for step in ledger.graph.steps if outcome.committed and step.kind != "best_effort"):
-            effects, usual = outcome.wanted(step.action), baseline.standing.get((outcome.instance, step.action), ())
-            if len(effects) != len(usual):
-                return {}
-            for effect, other in zip(effects, usual, strict=True):
-                call = effect.call
-                is_usual = not call.is_partial and (call.has_arguments_of(other) or ledger.is_usual(call))
-                if effect.states and not (step.varies or is_usual):
-                    found[str(call.endpoint.participant)] = call
-    # A call outside the graph, such as one that books a fee, may have been made more often.
-    ours, theirs = _side_changes(ledger.history), _side_changes(baseline.history)
-    return found | {str(call.endpoint.participant): call for call in ours[-1:] if len(ours) != len(theirs)}
 
 
 def _side_changes(history: History) -> list[Call]:

@@ -1,46 +1,39 @@
 """A run must end all done or all undone. Where there is a `state`, it decides what is left."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Violation
 from sagaharness.model.call import Call
-from sagaharness.model.changes import Change, Part, change_between, total
+from sagaharness.model.changes import ROUNDING, Part, change_between, net_change
 from sagaharness.model.history import History, Landing
 
-Residues = dict[str | None, Change]
+Residues = dict[str | None, set[Part]]
 
 
 def residues(ledger: Ledger, outcomes: Sequence[Outcome]) -> Residues:
-    """For each participant, the change in its `state` that nothing with a right to stand accounts for."""
+    """For each participant, the parts of its `state` whose change nothing with a right to stand accounts for."""
     history, found = ledger.history, Residues()
-    changed = {name: initial for name, initial in history.initial.items() if history.final[name] != initial}
-    for undo in (undo for undo in ledger.aims if undo.step.action in history.presumed) if history.presumed else ():
-        changed.pop(undo.endpoint.participant or "", None)  # What that state was before the step is not known.
-    if not changed:
-        return found
-    unwanted = {effect for outcome in outcomes for effect in outcome.unwanted}
-    ticks = {tick for each in ledger.effects if not (each.undone or each in unwanted) for tick in each.ticks}
-
-    def may_stand(landing: Landing) -> bool:
-        role = landing.call.endpoint.role
-        is_aside = role == "escalation" or (role == "read" and _goes_forward(outcomes[landing.call.instance]))
-        return is_aside or landing.tick in ticks
-
-    for participant, initial in changed.items():
-        own = _changes_at(participant, history)
-        kept = [landing for landing in own if may_stand(landing)]
-        # A step that stands may go on changing its part of the state, as a parcel on its way does.
-        goes_forward = any(_goes_forward(outcomes[each.call.instance]) for each in kept)
-        if (goes_forward or all(map(_goes_forward, outcomes))) and len(kept) == len(own):
+    # What a state was before a step that the test presumes is not known.
+    presumed = [
+        undo.endpoint.participant for name in history.presumed for undo in ledger.aims if undo.step.action == name
+    ]
+    for participant, initial in history.initial.items():
+        if history.final[participant] == initial or participant in presumed:
             continue
-        overall = change_between(initial, history.final[participant], initial)
-        rest = total([*overall.items(), *((part, -amount) for part, amount in _parts(kept, initial))])
-        suspects = dict(_parts([each for each in own if each not in kept], initial)) if goes_forward else overall
-        if residue := {part: amount for part, amount in rest.items() if part in overall and part in suspects}:
+        own = _changes_at(participant, history)
+        kept = [each for each in own if _may_stand(each, ledger, outcomes[each.call.instance])]
+        # A step that stands may go on changing its part of the state, as a parcel on its way does.
+        goes_forward = any(outcomes[each.call.instance].goes_forward for each in kept)
+        if len(kept) == len(own) and (goes_forward or all(outcome.goes_forward for outcome in outcomes)):
+            continue
+        overall, earned = change_between(initial, history.final[participant], initial), net_change(kept, history)
+        residue = {part for part, amount in overall.items() if abs(amount - earned.get(part, 0)) > ROUNDING}
+        if goes_forward:
+            residue &= {part for each in own if each not in kept for part in net_change([each], history)}
+        if residue:
             found[participant] = residue
     return found
 
@@ -49,24 +42,20 @@ def _changes_at(participant: str | None, history: History) -> list[Landing]:
     return [each for each in history.lasting_landings if each.states and each.call.endpoint.participant == participant]
 
 
-def _goes_forward(outcome: Outcome) -> bool:
-    return outcome.committed or outcome.is_past_return
-
-
-def _parts(landings: list[Landing], initial: Any) -> Iterator[tuple[Part, float]]:
-    return (part for each in landings if each.states for part in change_between(*each.states, initial).items())
+def _may_stand(landing: Landing, ledger: Ledger, outcome: Outcome) -> bool:
+    if (role := landing.call.endpoint.role) != "action":
+        return role == "escalation" or (role == "read" and outcome.goes_forward)
+    effects = ledger.by_call[landing.call]
+    return any(landing in each.landings for each in effects if not (each.undone or each in outcome.unwanted))
 
 
 def left_behind(outcome: Outcome, residues: Residues) -> Iterator[Violation]:
-    if outcome.missing and outcome.is_past_return:
+    if outcome.missing and outcome.goes_forward:
         rule, pivot = ("unfinished", outcome.pivot.call) if outcome.pivot else ("not_finished", None)
         yield Violation("incomplete", rule, other=pivot, step=outcome.missing)
     elif left := [effect for effect in outcome.unwanted if _really_stands(effect, outcome.ledger, residues)]:
-        last = left[-1]
-        rule, undo = _why_left(last) or (outcome.unwanted[last], None)
-        if undo and undo.landed and not undo.took_effect and (unlike := outcome.ledger.aims[undo].unlike):
-            yield Violation("asymmetric", "other_arguments", undo, last.call, unlike)
-        yield Violation("incomplete", rule, last.call, undo, outcome.missing, [effect.call for effect in left])
+        rule, undo = _why_left(left[-1]) or (outcome.unwanted[left[-1]], None)
+        yield Violation("incomplete", rule, left[-1].call, undo, outcome.missing, [effect.call for effect in left])
 
 
 def _really_stands(effect: Effect, ledger: Ledger, residues: Residues) -> bool:
@@ -75,8 +64,7 @@ def _really_stands(effect: Effect, ledger: Ledger, residues: Residues) -> bool:
         return True
     # A debit and a credit leave the total of a bank as it was, and both stand.
     own = {each.call.name: each.call.endpoint.role for each in _changes_at(participant, ledger.history)}
-    only_cancel_out = len(own) > 1 and set(own.values()) == {"action"}
-    return only_cancel_out and not any(undo.took_effect for undo in effect.undos)
+    return len(own) > 1 and set(own.values()) == {"action"} and not any(undo.took_effect for undo in effect.undos)
 
 
 def _why_left(effect: Effect) -> tuple[str, Call | None] | None:
@@ -99,11 +87,11 @@ def not_back(participant: str | None, ledger: Ledger, outcomes: Sequence[Outcome
     if any(effect.states and effect in outcomes[effect.call.instance].unwanted for effect in own):
         return None
     side = [each.call for each in _changes_at(participant, ledger.history) if each.call.endpoint.role == "read"]
-    if side := [call for call in side if not _goes_forward(outcomes[call.instance])]:
+    if side := [call for call in side if not outcomes[call.instance].goes_forward]:
         return Violation("incomplete", "unnamed_change", side[-1], detail=participant, left=side)
     if undone := [effect for effect in own if effect.undone]:
         effect = next((each for each in undone if any(each.remaining.values())), undone[-1])
-        if effect.undo and (unlike := ledger.matcher.aim(effect.undo).unlike):
+        if effect.undo and (unlike := ledger.aims[effect.undo].unlike):
             return Violation("asymmetric", "other_arguments", effect.undo, effect.call, unlike)
         return Violation("incomplete", "undo_in_vain", effect.call, effect.undo)
     return Violation("incomplete", "changed_unseen", detail=participant)

@@ -1,10 +1,10 @@
 """One thing that an action really did."""
 
 from functools import cached_property
-from typing import Any
 
 from sagaharness.model.call import Call
-from sagaharness.model.changes import Change, change_between, total
+from sagaharness.model.changes import Change, net_change
+from sagaharness.model.history import History, Landing
 
 
 class Effect:
@@ -14,45 +14,40 @@ class Effect:
     is_repeat = False
     """Whether it stands beside an earlier effect of the same item, which the saga did not mean."""
 
-    def __init__(self, call: Call, tick: int, states: tuple[Any, Any] | None, initial: Any) -> None:
-        self.call, self.tick, self.initial = call, tick, initial
-        self.step = call.step
-        self.states = states
-        """The participant's `state` before and after, if it shows this effect."""
-        self.is_partial = call.is_partial
+    def __init__(self, landing: Landing, history: History) -> None:
+        self.tick, _, self.call, _, self.states = landing
+        self.step, self.history = self.call.step, history
+        self.landings = [landing]
+        """With its harmless repeats, and the tries that carried it on."""
+        self.is_partial = self.call.is_partial
         """Whether it failed halfway, and no later try has finished it."""
-        self.ticks = [tick]
-        """With those of the tries that carried it on."""
-        self.calls = [call]
-        """With its harmless repeats."""
+        self.confirmed = self.call.seen_tick if self.call.seen == "ok" else 0
+        """When the saga first saw it succeed, or 0."""
         self.undos: list[Call] = []
         """Each that was sent for it since it was last asked for."""
 
-    @cached_property
-    def change(self) -> Change:
-        return change_between(*self.states, self.initial) if self.states else {}
+    @property
+    def calls(self) -> list[Call]:
+        return [landing.call for landing in self.landings]
 
     @cached_property
     def remaining(self) -> Change:
         """The part of its change that no undo has taken back."""
-        return self.change.copy()
+        return net_change(self.landings, self.history)
 
-    def carry_on(self, retry: "Effect") -> None:
-        """Take in the work of a later try, for an effect that is partial."""
-        self.change = total([*self.change.items(), *retry.change.items()])
-        self.remaining = total([*self.remaining.items(), *retry.change.items()])
+    def take_in(self, retry: Landing) -> None:
         if retry.states:
-            self.states = (self.states or retry.states)[0], retry.states[1]
-        self.is_partial = retry.is_partial
-        self.ticks.append(retry.tick)
-        self.calls.append(retry.call)
-
-    @property
-    def confirmed(self) -> int:
-        """When the saga first saw it succeed, or 0."""
-        return min((call.seen_tick for call in self.calls if call.seen == "ok"), default=0)
+            self.remaining = net_change([*self.landings, retry], self.history)
+        self.landings.append(retry)
+        self.is_partial &= retry.call.is_partial
+        if retry.call.seen == "ok":
+            self.confirmed = min(self.confirmed or retry.call.seen_tick, retry.call.seen_tick)
 
     def was_in_doubt_at(self, tick: int) -> bool:
         """Whether the saga had waited for the answer in vain."""
         call = self.call
         return not 0 < self.confirmed < tick and bool(call.fault or call.error or call.seen == "timeout")
+
+    def invites_retry(self, call: Call) -> bool:
+        """Whether the saga had reason to ask for it again with this call."""
+        return self.was_in_doubt_at(call.tick) or self.history.replayed_between(*sorted([self.call.tick, call.tick]))

@@ -8,24 +8,19 @@ from sagaharness.model.call import Call
 from sagaharness.model.history import History
 
 
-def escalations(instance: int, ledger: Ledger) -> list[tuple[int, Hashable]]:
-    """When the instance escalated, and with what."""
-    calls = ledger.history.by_name.get(ledger.graph.escalation_call or "", ())
-    sent = [(call.tick, ledger.item(call)) for call in calls if call.took_effect and call.instance == instance]
-    return sent + [(tick, ledger.graph.escalation) for tick, raiser in ledger.history.escalations if raiser == instance]
+def escalations(instance: int, ledger: Ledger) -> dict[Hashable, list[int]]:
+    """With what the instance escalated, and when."""
+    sent: dict[Hashable, list[int]] = {None: [tick for tick, who in ledger.history.escalations if who == instance]}
+    for call in ledger.history.by_name.get(ledger.graph.escalation_call or "", ()):
+        if call.took_effect and call.instance == instance:
+            sent.setdefault(ledger.item(call), []).append(call.tick)
+    return sent
 
 
 def escalated_at(instance: int, ledger: Ledger) -> int:
     """When it last escalated, leaving out what it also does with no fault; or 0."""
-    if ledger.graph.escalation_call not in ledger.history.by_name and not ledger.history.escalations:
-        return 0
-    seen: list[Hashable] = []
-    last = 0
-    for tick, item in escalations(instance, ledger):
-        seen.append(item)
-        if ledger.baseline is None or seen.count(item) > ledger.baseline.items[instance, item]:
-            last = tick
-    return last
+    sent, usual = escalations(instance, ledger), ledger.baseline.items if ledger.baseline else {}
+    return max([0, *[ticks[-1] for item, ticks in sent.items() if len(ticks) > usual.get((instance, item), 0)]])
 
 
 def is_excused(instance: int, escalated: int, pivot: Effect | None, ledger: Ledger) -> bool:
@@ -34,17 +29,11 @@ def is_excused(instance: int, escalated: int, pivot: Effect | None, ledger: Ledg
         return True
     if any(pause.point.tick < escalated and pause.end_micros > pause.micros for pause in history.pauses):
         return True  # It stalled, or waited for one that had, for longer than it can answer for.
-    first_failure = None
-    for call in history.calls:
-        if call.tick >= escalated or call.instance != instance:
-            continue
-        if _has_unknown_outcome(call, history, escalated):
-            return True
-        if call.seen == "failed":
-            first_failure = first_failure or call
-            if _blocks(call, first_failure, pivot is not None and pivot.tick < call.tick, ledger):
-                return True
-    return False
+    calls = [call for call in history.calls if call.tick < escalated and call.instance == instance]
+    failed = [call for call in calls if call.seen == "failed"]
+    if any(_blocks(call, failed[0], pivot is not None and pivot.tick < call.tick, ledger) for call in failed):
+        return True
+    return any(_has_unknown_outcome(call, history, escalated) for call in calls)
 
 
 def _has_unknown_outcome(call: Call, history: History, escalated: int) -> bool:
@@ -52,10 +41,8 @@ def _has_unknown_outcome(call: Call, history: History, escalated: int) -> bool:
         return True
     if call.fault and (call.fault.does.is_delay or call.fault.does.caller in ("timeout", "cancel")):
         return True
-    if not call.endpoint.is_command:
-        return call.seen is None
-    if call.result is None:
-        return False
+    if not call.endpoint.is_command or call.result is None:
+        return call.seen is None and not call.endpoint.is_command
     if call.fault and not 0 < call.seen_tick < escalated:
         return True
     # Time passed with no reply: a refusal was slow to come, or a test stepped past a deadline by hand.
@@ -65,23 +52,19 @@ def _has_unknown_outcome(call: Call, history: History, escalated: int) -> bool:
 
 def _blocks(failed: Call, first_failure: Call, past_pivot: bool, ledger: Ledger) -> bool:
     """Whether this failure stands in the way of finishing the saga, or of rolling it back."""
-    match failed.endpoint.role, failed.endpoint.step:
-        case "undo", _:
-            return failed.fault is not None or (ledger.aims[failed].fits and not _came_too_early(failed, ledger))
-        case "action", step if step and failed.is_partial and step.undo is None:
-            return True
-        case "action", step if step:
-            return step.kind == "retriable" or (past_pivot and step.kind != "best_effort")
-        case "read", _:
-            return past_pivot or failed.name != first_failure.name
+    if failed.endpoint.role == "undo":
+        return failed.fault is not None or (ledger.aims[failed].fits and not _came_too_early(failed, ledger))
+    if step := failed.endpoint.step:
+        cannot_go_back = (past_pivot and step.kind != "best_effort") or (failed.is_partial and step.undo is None)
+        return cannot_go_back or step.kind == "retriable"
+    if failed.endpoint.role == "read":
+        return past_pivot or failed.name != first_failure.name
     return failed.endpoint.role == "store"
 
 
 def _came_too_early(undo: Call, ledger: Ledger) -> bool:
     """Whether the saga has yet to try the undo of a step that rests on this one."""
     actions = {step.action for step in ledger.graph.by_undo[undo.name]}
-    return any(
-        effect.step.undo and effect.confirmed and not actions.isdisjoint(ledger.graph.prerequisites[effect.call.name])
-        for effect in ledger.effects
-        if not (effect.undos or effect.undone) and effect.call.instance == undo.instance
-    )
+    own = (each for each in ledger.effects if each.call.instance == undo.instance and each.step.undo)
+    untried = (each.call.name for each in own if each.confirmed and not (each.undos or each.undone))
+    return any(actions & ledger.graph.prerequisites[action] for action in untried)

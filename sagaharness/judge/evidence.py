@@ -1,7 +1,7 @@
 """What other runs have shown: the run with no fault, and reruns of this one with one thing changed."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,10 +23,8 @@ class Baseline:
     committed: frozenset[int]
     items: Counter[tuple[int, Hashable]]
     """For each instance and item, how many effects or escalations there are."""
-    shown: Mapping[str, bool]
-    """For each action, whether it changes a `state`."""
-    unshown: Set[Hashable]
-    """The items that change none, though other items of their action do."""
+    shown: Mapping[Hashable, bool]
+    """By action, by item and by `(undo,)`, whether the effects always change a `state`, or never do."""
 
 
 class Rerun(NamedTuple):

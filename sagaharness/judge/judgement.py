@@ -58,12 +58,15 @@ def judge(history: History, graph: Graph | None, evidence: Evidence) -> Judgemen
         if ledger.strays:
             settle_sums(ledger)
         outcomes = judgement.outcomes = [Outcome(instance, ledger) for instance in range(len(history.instances) or 1)]
-        # If it is not known which calls were the undos, nothing else is.
         races = Serializability(ledger, outcomes) if history.may_race else None
-        for each in list(unusual_two_way_calls(ledger)) or _compensation_faults(ledger, outcomes, races):
+        # If it is not known which calls were the undos, nothing else is.
+        for each in (graph.two_way and list(unusual_two_way_calls(ledger))) or _compensation_faults(
+            ledger, outcomes, races
+        ):
             found.append(each) if isinstance(each, Violation) else judgement.unknowns.append(each)
-        if races and not (history.endless or history.waiting):
-            _add_race(judgement, races)
+        # Any other violation says more. But what an overwritten instance left standing is only the race's doing.
+        if races and not (history.endless or history.waiting or races.is_serial()):
+            found[:] = [race] if all(map(races.accounts_for, found)) and (race := races.violation()) else found
     if history.reacts or history.waiting or history.endless:
         usual = evidence.baseline
         serves = usual.history.polls and bool(usual.committed) if usual else judgement.committed
@@ -73,14 +76,6 @@ def judge(history: History, graph: Graph | None, evidence: Evidence) -> Judgemen
     if history.deaths or history.unseen:
         found += unhandled(history)
     return judgement
-
-
-def _add_race(judgement: Judgement, races: Serializability) -> None:
-    """Any other violation says more. But what an overwritten instance left standing is only the race's doing."""
-    if races.is_serial() or not all(races.accounts_for(each) for each in judgement.violations):
-        return
-    if race := races.violation():
-        judgement.violations[:] = [race]
 
 
 def _compensation_faults(
@@ -99,19 +94,18 @@ def _compensation_faults(
     if ledger.aims:
         yield from repeated_undos(ledger)
         yield from doubtful_undos(ledger)
+        yield from by_another_instance(ledger) if len(outcomes) > 1 else ()
         for outcome in outcomes:
             yield from out_of_order(outcome)
-            yield from by_another_instance(outcome) if len(outcomes) > 1 else ()
             yield from after_pivot(outcome, outcome.pivot) if outcome.pivot else ()
     yield from unmended
     for violation in filter(None, (not_back(participant, ledger, outcomes) for participant in unaccounted)):
         excused = outcomes[violation.call.instance if violation.call else -1].excused
         if violation.kind != "incomplete" or not (excused or unmended):
             yield violation
-    if ledger.baseline and ledger.history.initial and not unmended:
-        for unknown in other_amounts(ledger, outcomes, ledger.baseline):
-            if not (races and races.ends_as_if_alone(str(unknown.call.endpoint.participant))):
-                yield unknown
+    for unknown in other_amounts(ledger, outcomes, ledger.baseline) if ledger.baseline and not unmended else ():
+        if not (races and races.ends_as_if_alone(str(unknown.call.endpoint.participant))):
+            yield unknown
 
 
 def _one_for_each_cause(found: list[Violation]) -> list[Violation]:
@@ -130,7 +124,5 @@ def _explains(first: Violation, second: Violation) -> bool:
         return first.rule == second.rule
     if first.rule == "after_pivot" or (first.rule, second.rule) == ("action_twice", "surplus"):
         return True
-    if second.rule == "changed_unseen":
-        return first.call is not None and first.call.endpoint.participant == second.detail
-    participants = {violation.call and violation.call.endpoint.participant for violation in (first, second)}
-    return len(participants) == 1 and None not in participants
+    ours, theirs = (each.call.endpoint.participant if each.call else each.detail for each in (first, second))
+    return ours is not None and ours == theirs

@@ -15,10 +15,9 @@ def stuck(history: History, outcomes: Sequence[Outcome], *, all_undone: bool, se
     """`serves` says that, even with no fault, the saga goes on polling once its steps are done."""
     if (history.endless or history.waiting) and (history.trouble or not (serves and history.polls)):
         last = next((call for call in reversed(history.calls) if call.endpoint.role != "store"), None)
-        if history.endless:
-            # The last call depends on where the run was stopped. The first of the loop's calls does not.
-            looping = {call.name for call in history.calls[-100:] if call.endpoint.step}
-            last = min((history.by_name[name][-1] for name in looping), key=lambda call: call.name, default=last)
+        # The last call of a loop depends on where the run was stopped. Its first by name does not.
+        looping = (call for call in reversed(history.calls[-100:]) if call.endpoint.step and history.endless)
+        last = min(looping, key=lambda call: call.name, default=last)
         rule = "keeps_failing" if history.trouble else "never_stops" if history.endless else "waits"
         yield Violation("stuck", rule, last, detail=history.trouble or history.waiting)
     elif history.reacts and history.idle:

@@ -1,6 +1,6 @@
 """How one instance of the saga ended: committed or not, and which of its effects it has no right to leave."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.escalation import escalated_at, is_excused
@@ -15,38 +15,31 @@ class Outcome:
     def __init__(self, instance: int, ledger: Ledger) -> None:
         self.instance, self.ledger = instance, ledger
         self.effects = [effect for effect in ledger.effects if effect.call.instance == instance]
-        self.pivot = next((effect for effect in self.effects if effect.step.kind == "pivot"), None)
+        self.pivot = next(iter([effect for effect in self.effects if effect.step.kind == "pivot"]), None)
         self.escalated = escalated_at(instance, ledger)
         self.excused = bool(self.escalated) and is_excused(instance, self.escalated, self.pivot, ledger)
-        self.missing = next(
-            (step.action for step in ledger.graph.steps if step.required and not self.is_done(step)), None
-        )
+        standing = [effect for effect in self.effects if not effect.undone]
+        self.wanted: dict[str, list[Effect]] = {}
+        """By action, the effects that stand, and that the saga has not tried to undo."""
+        for effect in standing:
+            if not (effect.undos or effect.is_partial):
+                self.wanted.setdefault(effect.call.name, []).append(effect)
+        lacking = (step.action for step in ledger.graph.steps if step.required and not self.is_done(step))
+        self.missing = next(lacking, None)
         """A required step that does not stand as often as it does with no fault."""
         self.committed = self.missing is None
-        self.unwanted: dict[Effect, str] = {}
+        self.goes_forward = self.committed or self.pivot is not None or self._is_forward_only()
+        binding = (each for each in standing if each.step.kind != "best_effort")
+        self.unwanted = {each: rule for each in binding if (rule := self._objection(each))}
         """The effects that should not stand, each with the rule that says so."""
-        if self.committed:
-            for step in ledger.graph.steps:
-                if step.kind != "best_effort" and (instance, step.action) in ledger.by_action:
-                    self.unwanted.update(self._beside_the_commit(step))
-        elif not self.is_past_return:
-            standing = (each for each in self.effects if not each.undone and each.step.kind != "best_effort")
-            self.unwanted = dict.fromkeys(standing, "not_undone")
 
-    @property
-    def is_past_return(self) -> bool:
-        """Whether the saga can only go forward."""
+    def _is_forward_only(self) -> bool:
         history, first = self.ledger.history, self.ledger.graph.steps[0]
-        if self.pivot or first.kind != "retriable":
-            return self.pivot is not None
+        if first.kind != "retriable":
+            return False
         # A `start` that dies before its first step has promised its caller nothing.
         was_taken_on = self.ledger.baseline is not None and (history.reacts or not history.restarts)
         return was_taken_on or any(call.instance == self.instance for call in history.tries(first.action))
-
-    def wanted(self, action: str) -> list[Effect]:
-        """The effects that stand, and that the saga has not tried to undo."""
-        effects = self.ledger.by_action.get((self.instance, action), ())
-        return [effect for effect in effects if not (effect.undone or effect.undos or effect.is_partial)]
 
     def usual(self, step: Step) -> int | None:
         """How many effects of this step stand with no fault, if that says how many should."""
@@ -56,20 +49,21 @@ class Outcome:
         return len(baseline.standing.get((self.instance, step.action), ())) or 1
 
     def is_done(self, step: Step) -> bool:
-        return len(self.wanted(step.action)) >= (self.usual(step) or 1)
+        return step.action in self.wanted and len(self.wanted[step.action]) >= (self.usual(step) or 1)
 
-    def _beside_the_commit(self, step: Step) -> Iterator[tuple[Effect, str]]:
-        standing = [effect for effect in self.ledger.by_action[self.instance, step.action] if not effect.undone]
-        yield from ((effect, "not_undone") for effect in standing if effect.undos or effect.is_partial)
-        wanted = [effect for effect in standing if not (effect.undos or effect.is_partial)]
-        if 0 < (usual := self.usual(step) or 0) < len(wanted):
-            wanted.sort(key=lambda effect: bool(effect.confirmed))
-            yield from ((effect, "surplus" if effect.confirmed else "not_undone") for effect in wanted[:-usual])
-            del wanted[:-usual]
+    def _objection(self, effect: Effect) -> str | None:
+        if not self.committed:
+            return None if self.goes_forward else "not_undone"
+        if effect.undos or effect.is_partial:
+            return "not_undone"
+        step, wanted = effect.step, self.wanted[effect.call.name]
+        spare = len(wanted) > 1 and len(wanted) - (self.usual(step) or len(wanted))
+        if spare > 0 and effect in sorted(wanted, key=lambda each: bool(each.confirmed))[:spare]:
+            return "surplus" if effect.confirmed else "not_undone"
         is_needed = step.required and not (step.varies and len(wanted) > 1)
-        for effect in wanted:
-            if not (effect.confirmed or self.excused) and self._never_learned_of(effect, is_needed):
-                yield effect, "never_learned" if is_needed or step.undo is None else "not_undone"
+        if effect.confirmed or self.excused or not self._never_learned_of(effect, is_needed):
+            return None
+        return "never_learned" if is_needed or step.undo is None else "not_undone"
 
     def _never_learned_of(self, effect: Effect, is_needed: bool) -> bool:
         history, call = self.ledger.history, effect.call
@@ -86,8 +80,6 @@ class Outcome:
 
 def _answers(history: History, effect: Effect) -> list[Hashable]:
     """All that the saga was told since it asked for the effect. An id that another step hands out is no news of it."""
-    return [
-        (call.name, call.seen, call.endpoint.step is None and call.seen == "ok" and hashable(call.result))
-        for call in history.calls
-        if call.tick > effect.call.tick and call.seen
-    ]
+    told = [call for call in history.calls if call.tick > effect.call.tick and call.seen]
+    read = [hashable(call.result) for call in told if call.seen == "ok" and not call.endpoint.step]
+    return [*((call.name, call.seen) for call in told), *read]

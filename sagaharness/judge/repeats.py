@@ -33,24 +33,21 @@ def repeated_actions(ledger: Ledger, residues: Residues) -> Iterator[Violation |
 def _is_meant(effect: Effect, standing: list[Effect], ledger: Ledger) -> bool | Unknown:
     """Whether the saga means one more effect for this item to stand beside these."""
     call, last = effect.call, standing[-1]
-    is_copy = any(request_of(twin.call) == request_of(call) for twin in standing)
-    if any(twin.call is call for twin in standing) or (is_copy and (call.key is not None or effect.step.idempotent)):
+    has_key = call.key is not None or effect.step.idempotent
+    if any(twin.call is call or (has_key and request_of(twin.call) == request_of(call)) for twin in standing):
         return False
     if ledger.baseline and (usual := ledger.baseline.items[call.instance, ledger.item(call)]):
-        return len(standing) < usual or (effect.step.varies and not _follows_doubt(call, last, ledger))
-    if _follows_doubt(call, last, ledger):
+        return len(standing) < usual or (effect.step.varies and not last.invites_retry(call))
+    if last.invites_retry(call):
         has_own_key = call.key is not None and not ledger.is_drawn(call.key)
         return has_own_key and ledger.baseline is None and not last.was_in_doubt_at(call.tick)
+    is_copy = any(request_of(twin.call) == request_of(call) for twin in standing)
     return not is_copy or effect.step.varies or _asked_for(call, len(standing) + 1, ledger)
-
-
-def _follows_doubt(call: Call, effect: Effect, ledger: Ledger) -> bool:
-    return effect.was_in_doubt_at(call.tick) or ledger.history.replayed_between(effect.call.tick, call.tick)
 
 
 def _asked_for(call: Call, count: int, ledger: Ledger) -> bool | Unknown:
     """Whether an event or a read lists so many equal things for this call, as a basket with equal lines does."""
-    given, may_be = ledger.matcher.given(call), False
+    given, may_be = ledger.matcher.given[call], False
     answers = [each.result for each in ledger.history.calls if each.endpoint.step is None and each.tick < call.tick]
     for value in (held for told in (*ledger.history.events, *answers) for held in contents(told)):
         if isinstance(value, list | tuple) and value:
@@ -70,8 +67,8 @@ def _did_harm(effect: Effect, first: Effect, ledger: Ledger, residues: Residues)
         return participant in residues and bool(first.undone)
     if not first.states or participant in residues:
         return True
-    overall = change_between(first.initial, history.final[participant or ""], first.initial)
-    return not first.undone and not overall.keys().isdisjoint(first.change)
+    initial, final = history.initial[participant or ""], history.final[participant or ""]
+    return not first.undone and not change_between(initial, final, initial).keys().isdisjoint(first.remaining)
 
 
 def _may_be_a_retry(effect: Effect, last: Effect, ledger: Ledger) -> bool:
@@ -138,7 +135,7 @@ def _copies_needed(undo: Call, earlier: Call, tries: Sequence[Call], ledger: Led
     effects, items = ledger.effects_of(tries), Counter((call.instance, ledger.item(call)) for call in tries)
     if ledger.item(undo) != ledger.item(earlier):
         return max(len(effects), len(items))
-    handed = sum(not ledger.matcher.given(undo).isdisjoint(ledger.matcher.handed(each.call)) for each in effects)
+    handed = sum(not ledger.matcher.given[undo].isdisjoint(ledger.matcher.handed[each.call]) for each in effects)
     # Two equal lines of a basket are two tries of one item, and either may have been in doubt.
     own = Counter((each.call.instance, ledger.item(each.call)) for each in effects)
     usual = ledger.baseline.items if ledger.baseline else own

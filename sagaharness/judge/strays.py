@@ -15,32 +15,31 @@ from sagaharness.model.changes import is_number
 def settle_sums(ledger: Ledger) -> None:
     """Count strays that add up to their actions as undoing them: one refund for two charges, or two for one."""
     for name in dict.fromkeys(undo.name for undo in ledger.strays):
-        strays = [undo for undo in ledger.strays if undo.name == name]
-        working = [undo for undo in strays if undo.took_effect]
+        working = [undo for undo in ledger.strays if undo.name == name and undo.took_effect]
         aimed = ledger.effects_of([call for undo in working for call in ledger.aims[undo].tries])
         left = [effect for effect in aimed if not (effect.undone or effect.undos or effect.states)]
         if _adds_up([effect.call for effect in left], working, ledger):
-            ledger.strays = [undo for undo in ledger.strays if undo not in strays]
+            ledger.strays = [undo for undo in ledger.strays if undo.name != name]
             for effect in left:
                 effect.undos, effect.undo, effect.undone = working, working[-1], working[-1].landed
 
 
 def _adds_up(actions: list[Call], undos: list[Call], ledger: Ledger) -> bool:
-    if not (actions and undos) or (len(actions) == 1) == (len(undos) == 1):
-        return False
     paths = {path for pair in product(actions, undos) for path in differences(*pair, ledger.is_drawn)}
     for name, *_ in paths:
         given, taken = ([call.args.get(name, "") for call in calls] for calls in (undos, actions))
         if not all(map(is_number, given + taken)) or not isclose(sum(map(float, given)), sum(map(float, taken))):
             return False
-    return bool(paths)
+    return bool(paths) and (len(actions) == 1) != (len(undos) == 1)
 
 
 def misdirected(ledger: Ledger, left: Collection[Call], outcomes: Sequence[Outcome]) -> Iterator[Violation | Unknown]:
     """`left` holds the actions that stand and should not."""
     for undo in ledger.strays:
         aim = ledger.aims[undo]
-        untouched = [effect.call for effect in ledger.effects_of(aim.tries) if not (effect.undos or effect.undone)]
+        untouched = [
+            each.call for each in ledger.effects_of(aim.tries) if not each.undone and each.undos[-1:] in ([], [undo])
+        ]
         missed = [call for call in untouched if call in left]
         if undo.args and all(value is None for value in undo.args.values()):
             continue  # It names nothing, so its effect is simply left standing.
@@ -64,35 +63,25 @@ def _is_harmless(undo: Call, ledger: Ledger) -> bool:
 
 def doubtful_undos(ledger: Ledger) -> Iterator[Unknown]:
     """Undos that count as having taken back an effect that no `state` shows, on too little evidence."""
-    asked = set()
-    for effect in ledger.effects:
-        action, undo = effect.call, effect.undo
-        if undo is None or effect.states or effect.step.match or undo.handle is not None or undo in asked:
+    taken = {each.undo: each for each in ledger.effects[::-1] if not (each.states or each.step.match)}
+    for undo, effect in taken.items():
+        if undo is None or undo.handle is not None:
             continue
-        asked.add(undo)
-        aim = ledger.aims[undo]
+        action, aim = effect.call, ledger.aims[undo]
         if aim.fits and aim.unlike:
             yield Unknown("differs", undo, action, aim.unlike)
         elif undo.has_arguments_of(action):
-            if len(aim.tries) > 1 and _too_few(action, effect.undos, ledger):
+            equal = [each for each in ledger.effects_of(aim.tries) if each.call.has_arguments_of(action)]
+            if len(effect.undos) < sum(each.undos == effect.undos and not each.is_repeat for each in equal):
                 yield Unknown("one_undo_for_equals", undo, action)
-        elif _shares_nothing(action, undo, ledger) or _has_another_number(action, undo, ledger):
+        elif _is_unrelated(action, undo, ledger):
             yield Unknown("nothing_in_common", undo, action)
 
 
-def _has_another_number(action: Call, undo: Call, ledger: Ledger) -> bool:
-    """By position, where nothing says whether the two places mean the same."""
-    places = (name for name in undo.args if is_positional(name) and name not in action.endpoint.ignored)
-    numbers = (undo.args[name] for name in places if is_number(undo.args[name]) and is_number(action.args.get(name)))
-    return any(reference(x) not in ledger.matcher.shared(action, undo) and not ledger.is_drawn(x) for x in numbers)
-
-
-def _shares_nothing(action: Call, undo: Call, ledger: Ledger) -> bool:
-    matcher, tries = ledger.matcher, ledger.aims[undo].tries
-    could_share = matcher.given(undo) and (matcher.given(action) or matcher.handed(action))
-    return bool(could_share) and not any(matcher.shared(each, undo) for each in tries)
-
-
-def _too_few(action: Call, undos: list[Call], ledger: Ledger) -> bool:
-    equal = [each for each in ledger.effects if each.undos == undos and each.call.has_arguments_of(action)]
-    return len(undos) < sum(not each.is_repeat for each in equal)
+def _is_unrelated(action: Call, undo: Call, ledger: Ledger) -> bool:
+    """Whether all its values are new; or a number is, in a place where nothing says if the action's means the same."""
+    given, held = ledger.matcher.given[undo], ledger.matcher.held(ledger.aims[undo].tries)
+    placed = (value for name, value in undo.args.items() if is_positional(name) and is_number(action.args.get(name)))
+    if any(is_number(value) and reference(value) in given - held and not ledger.is_drawn(value) for value in placed):
+        return True
+    return bool(given and held) and given.isdisjoint(held)

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from sagaharness.model.call import Call
 from sagaharness.model.messages import fields_of, name_of
-from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_table, only_atoms
+from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_table
 
 COLLECTIONS = (list, tuple, set, frozenset)
 DEEPEST = 8
@@ -31,17 +31,14 @@ def is_positional(name: object) -> bool:
 
 def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> Hashable:
     """What the call is about: its arguments without the key, the ignored ones and drawn values."""
-    if is_drawn is not none_drawn:
-        return call.name, _essence(comparable(call.args), _incidental(call), is_drawn)
-    if call.item is None:
-        args = call.args if only_atoms(map(type, call.args.values())) else comparable(call.args)
-        call.item = call.name, _essence(args, _incidental(call), is_drawn)
-    item: Hashable = call.item
+    if is_drawn is none_drawn and call.item:
+        return call.item
+    item = (
+        call.name,
+        _essence(comparable(call.args), call.endpoint.step.incidental if call.endpoint.step else (), is_drawn),
+    )
+    call.item = item if is_drawn is none_drawn else call.item
     return item
-
-
-def _incidental(call: Call) -> Collection[str]:
-    return call.endpoint.step.incidental if call.endpoint.step else ()
 
 
 def request_of(call: Call) -> Hashable:
@@ -69,7 +66,9 @@ def _is_all_essence(table: list[dict[Any, Any]], skipped: Collection[str]) -> bo
 
 def differences(earlier: Call, later: Call, is_drawn: IsDrawn = none_drawn) -> dict[Path, tuple[Any, Any]]:
     """The same-named arguments, or fields of them, on which two calls disagree, each with both values."""
-    found = _differing((), earlier.args, later.args, _incidental(earlier), is_drawn)
+    found = _differing(
+        (), earlier.args, later.args, earlier.endpoint.step.incidental if earlier.endpoint.step else (), is_drawn
+    )
     # A command that is a dict says in one of its fields which command it is.
     return {path: pair for path, pair in found if (*map(name_of, pair),) != (earlier.name, later.name)}
 
@@ -79,7 +78,8 @@ def _differing(
 ) -> Iterator[tuple[Path, tuple[Any, Any]]]:
     for name, other in theirs.items():
         one = ours.get(name, other)
-        if one is other or name in skipped or is_positional(name) or _is_blank(one):
+        is_blank = one is None or (isinstance(one, list | dict) and not one)  # The later call may fill that in.
+        if one is other or name in skipped or is_positional(name) or is_blank:
             continue
         if len(path) < DEEPEST and (first := _record(one)) and (second := _record(other)):
             yield from _differing((*path, name), first, second, skipped, is_drawn)
@@ -92,11 +92,6 @@ def _agree(one: Any, other: Any, skipped: Collection[str], is_drawn: IsDrawn) ->
         ours, theirs = (Counter(_essence(comparable(x), skipped, is_drawn) for x in each) for each in (one, other))
         return ours == theirs
     return hashable(one) == hashable(other) or reference(one) == reference(other) or is_drawn(other)
-
-
-def _is_blank(value: Any) -> bool:
-    """The earlier call did not say, so the later one may."""
-    return value is None or (isinstance(value, list | dict) and not value)
 
 
 def _record(value: Any) -> Mapping[Any, Any]:

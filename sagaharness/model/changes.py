@@ -6,7 +6,9 @@ from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
-from sagaharness.model.values import hashable, same_state
+from sagaharness.model.arguments import contents
+from sagaharness.model.history import History, Landing
+from sagaharness.model.values import DEEPEST, hashable, same_state
 
 Part = tuple[Hashable, ...]
 Change = dict[Part, float]
@@ -15,7 +17,15 @@ ROUNDING = 1e-9
 
 
 def change_between(before: Any, after: Any, initial: Any) -> Change:
+    if type(before) is type(after) is int and before != after:
+        return {(): after - before}  # A balance or a count, which most states are.
     return total(_parts((), before, after, initial))
+
+
+def net_change(landings: Iterable[Landing], history: History) -> Change:
+    """What these landings did, together, to the `state` of their participant."""
+    moves = ((*each.states, history.initial[each.call.endpoint.participant or ""]) for each in landings if each.states)
+    return total(part for move in moves for part in change_between(*move).items())
 
 
 def total(parts: Iterable[tuple[Part, float]]) -> Change:
@@ -44,19 +54,17 @@ def is_number(value: Any) -> bool:
 def _parts(path: Part, before: Any, after: Any, initial: Any) -> Iterator[tuple[Part, float]]:
     if same_state(before, after):
         return
-    before, after, initial = (
-        vars(each) if type(each) is SimpleNamespace else each for each in (before, after, initial)
-    )
-    if type(before) is type(after) is dict:
-        initial = initial if type(initial) is dict else {}
-        for name in before | after:
-            yield from _parts((*path, name), before.get(name, ...), after.get(name, ...), initial.get(name))
-    elif _is_record(before, after, initial):
-        for position, values in enumerate(zip(before, after, initial, strict=True)):
-            yield from _parts((*path, position), *values)
-    else:
-        yield from _counted(path, before, -1)
-        yield from _counted(path, after, 1)
+    if _is_record(before, after, initial):
+        before, after, initial = (dict(enumerate(each)) for each in (before, after, initial))
+    yield from _counted(path, before, -1)
+    yield from _counted(path, after, 1)
+    old, new, first = _fields(before), _fields(after), _fields(initial)
+    for name in old | new:
+        yield from _parts((*path, name), old.get(name, ...), new.get(name, ...), first.get(name))
+
+
+def _fields(value: Any) -> dict[Any, Any]:
+    return value if type(value) is dict else vars(value) if type(value) is SimpleNamespace else {}
 
 
 def _is_record(before: Any, after: Any, initial: Any) -> bool:
@@ -67,31 +75,26 @@ def _is_record(before: Any, after: Any, initial: Any) -> bool:
 
 
 def _counted(path: Part, value: Any, sign: int) -> Iterator[tuple[Part, float]]:
-    if is_number(value):
-        yield path, sign * float(value)
-    elif type(value) in (dict, SimpleNamespace):
+    if type(value) in (dict, SimpleNamespace):
         yield (*path, dict), sign
-        for name, held in (value if type(value) is dict else vars(value)).items():
-            yield from _counted((*path, name), held, sign)
     elif type(value) in (list, tuple, set):
         yield (*path, list), sign
         yield from (((*path, list, hashable(held)), sign) for held in value)
     elif value is not ...:
-        yield (*path, object, hashable(value)), sign
+        yield (path, sign * float(value)) if is_number(value) else ((*path, object, hashable(value)), sign)
 
 
-def amounts(before: Any, after: Any) -> list[float]:
+def is_opaque(part: Part) -> bool:
+    """Whether it is a value, such as a text, in which one change cannot be told from another."""
+    return part[-2:-1] == (object,)
+
+
+def amounts(before: Any, after: Any) -> Iterator[float]:
     """The sizes of a change, whatever they are filed under: 40 on one card is as much as 40 on another."""
-    found = []
     for part, amount in change_between(before, after, before).items():
         is_row = part[-2:-1] == (list,)
-        found += [copysign(1, amount), *_numbers(part[-1])] * round(abs(amount)) if is_row else [amount]
-    return found
+        yield from [copysign(1, amount), *numbers(part[-1])] * round(abs(amount)) if is_row else [amount]
 
 
-def _numbers(row: Hashable) -> Iterator[float]:
-    if isinstance(row, tuple | frozenset):
-        for held in row:
-            yield from _numbers(held)
-    elif is_number(row):
-        yield float(row)  # type: ignore[arg-type]
+def numbers(frozen: Hashable) -> list[float]:
+    return [float(held) for held in contents(frozen, depth=DEEPEST) if is_number(held)]

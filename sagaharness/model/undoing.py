@@ -1,6 +1,7 @@
 """Whether a call takes back an earlier one, as far as that must be known while the saga runs."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from sagaharness.model.arguments import differences
 from sagaharness.model.call import Call
@@ -12,18 +13,13 @@ from sagaharness.model.values import hashable
 
 def is_undo(call: Call, steps: Iterable[Step], history: History) -> bool:
     """For a call that is both an action and the undo of these steps: whether it is the undo this time."""
-    for step in steps:
-        tries = history.tries(step.action)
-        if step.match:
-            if any(matches(step, action, call) for action in tries):
-                return True
-        elif tries and _turns_back(call, tries, history.tries(call.name)):
-            return True
-    return False
+    return any(_turns_back(call, step, history.tries(step.action), history.tries(call.name)) for step in steps)
 
 
-def _turns_back(call: Call, tries: Sequence[Call], own_tries: Sequence[Call]) -> bool:
+def _turns_back(call: Call, step: Step, tries: Sequence[Call], own_tries: Sequence[Call]) -> bool:
     """It mirrors a try; or it follows a failure of its own, and has gone back to some of that try's values."""
+    if step.match or not tries:
+        return any(holds(step, "match", action, call) for action in tries)
     if own_tries and (last := own_tries[-1]).seen != "ok":
         return any(_apart(action, last) - _apart(action, call) or not _apart(action, call) for action in tries)
     return not all(_apart(action, call) for action in tries) or all(action.seen == "timeout" for action in tries)
@@ -35,11 +31,11 @@ def _apart(action: Call, call: Call) -> set[object]:
     return {*differences(action, call), *["arg0"] * first}
 
 
-def matches(step: Step, action: Call, undo: Call) -> bool:
-    assert step.match is not None
+def holds(step: Step, option: Literal["match", "builds_on"], action: Call, other: Call) -> bool:
     try:
-        return bool(step.match(action, undo))
+        return bool(getattr(step, option)(action, other))
     except Exception as error:
-        if action.result is None or not action.took_effect:
+        if option == "match" and (action.result is None or not action.took_effect):
             return False  # A try that failed has no result for `match` to look into.
-        raise SetupError(f"match of Step({step.action!r}) raised {error!r}. Make it return True or False.") from error
+        mistake = f"{option} of Step({step.action!r}) raised {error!r}. Make it return True or False."
+        raise SetupError(mistake) from error
