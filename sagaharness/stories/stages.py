@@ -51,7 +51,7 @@ class _Anywhere(Allowed):
 class _EmptyRecipe:
     """A run with no saga and no participants: only a clock."""
 
-    graph = correlate = replicas = None
+    graph = correlate = replicas = max_beats = None
     allowed = _Anywhere(())
 
     def __init__(self, start: datetime, seed: int) -> None:
