@@ -1,39 +1,35 @@
 """Before a search repeats the saga, look for work that leaves its runs where no guard stands."""
 
 import threading
-from collections.abc import Iterator
 
+from sagaharness.assembly.recipe import Recipe
 from sagaharness.intercept.libraries import REFUSED
 from sagaharness.intercept.native_sockets import Traffic
 from sagaharness.introspection.user_data import Checkpoint
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Fault, Plan
 from sagaharness.model.finding import Question
+from sagaharness.search.choices import Scope
 from sagaharness.search.runner import Runner
 
 REPEATS = 3
 """Other threads have traffic of their own, but not in each run."""
 
 
-def escapes(runner: Runner) -> list[Question]:
-    """It raises a `SetupError` if a run really reaches some address."""
-    recipe = runner.recipe
-    if not any(recipe.allowed.has_name(module.partition(".")[0]) for module in REFUSED):
-        for plan in _plans(runner):
-            _refuse_native_clients(runner, plan)
-    return [] if recipe.allowed.has_name("threading") else list(_older_threads(runner))
-
-
-def _plans(runner: Runner) -> Iterator[Plan]:
-    """Between them they take the way forward, the way back, and the way to a person."""
-    yield ()
+def refuse_native_clients(runner: Runner, scope: Scope, max_faults: int) -> None:
+    """Between them, these runs take the way forward, the way back and the way to a person."""
+    if any(runner.recipe.allowed.has_name(module.partition(".")[0]) for module in REFUSED):
+        return
+    _refuse_in(runner, ())
     usual = runner.unfaulted
-    actions = [call for call in usual.history.calls if call.endpoint.step and call.endpoint.step.required]
-    for kind in ("error", "lost_reply") if actions and not usual.violations else ():
-        yield (Fault(kind, actions[-1].name, actions[-1].occurrence, drawn=True),)
+    steps = [call for call in usual.history.calls if call.endpoint.step and call.endpoint.step.required]
+    for last in steps[-1:] if max_faults and not usual.violations else ():
+        for kind in "error", "lost_reply":
+            if scope.why_not(kind, last.name, last.endpoint.participant) is None:
+                _refuse_in(runner, (Fault(kind, last.name, last.occurrence, drawn=True),))
 
 
-def _refuse_native_clients(runner: Runner, plan: Plan) -> None:
+def _refuse_in(runner: Runner, plan: Plan) -> None:
     seen = []
     for _ in range(REPEATS):
         seen.append(traffic := Traffic())
@@ -54,15 +50,17 @@ def _refuse_native_clients(runner: Runner, plan: Plan) -> None:
             )
 
 
-def _older_threads(runner: Runner) -> Iterator[Question]:
-    """A list or a queue that is empty at rest, and that both can reach, is a way to hand a thread its work."""
-    for thread in threading.enumerate():
+def older_threads(recipe: Recipe) -> dict[str, Question]:
+    """A container that is empty at rest, and that both can reach, is a way to hand a thread its work."""
+    for thread in () if recipe.allowed.has_name("threading") else threading.enumerate():
         if thread is threading.current_thread():
             continue
         theirs = Checkpoint([thread, *(getattr(thread, name, None) for name in ("_target", "_args", "_kwargs"))])
-        if theirs.empty and theirs.empty & Checkpoint(runner.recipe.runtime.code).empty:
-            yield Question(
+        if theirs.empty and theirs.empty & Checkpoint(recipe.runtime.code).empty:
+            question = Question(
                 f"The saga shares a container with the thread {thread.name!r}, which was started before the run.",
                 "That thread is outside the simulation, so what it does with that work is neither seen nor faulted.",
                 "Start the thread in the saga's factory or, if it takes no part in the saga, pass allow=['threading'].",
             )
+            return {question.fix: question}
+    return {}

@@ -17,7 +17,7 @@ from sagaharness.search.branch_queue import BranchQueue
 from sagaharness.search.budget import Budget, Limits, OutOfBudget
 from sagaharness.search.choices import Scope
 from sagaharness.search.determinism import difference
-from sagaharness.search.escapes import escapes
+from sagaharness.search.escapes import older_threads, refuse_native_clients
 from sagaharness.search.expansion import BatchResult, Branch, Expander, Level
 from sagaharness.search.runner import Runner
 from sagaharness.search.sampling import MOST_PAIRS, shares
@@ -116,12 +116,13 @@ class Explorer:
 
     def _roots(self) -> list[Branch]:
         runner, modules = self.runner, len(sys.modules)
+        self.tally.questions |= older_threads(runner.recipe)
         first = runner.run(())
         if len(sys.modules) != modules:
             first = runner.run(())  # A library that has just set itself up may have changed the run.
         judgement = runner.unfaulted
         self.tally.count((), judgement)
-        self.tally.questions |= {question.fix: question for question in escapes(runner)}
+        refuse_native_clients(runner, self.expander.scope, self.limits.max_faults)
         if doubt := difference((), first.history, judgement.history):
             self.tally.doubts.append(doubt)
         return [] if judgement.violations or self.tally.doubts else self.expander.roots()

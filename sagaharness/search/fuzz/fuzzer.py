@@ -22,7 +22,7 @@ from sagaharness.reports.report import Report
 from sagaharness.search.budget import Budget, Limits, OutOfBudget
 from sagaharness.search.choices import Scope
 from sagaharness.search.determinism import difference
-from sagaharness.search.escapes import escapes
+from sagaharness.search.escapes import older_threads, refuse_native_clients
 from sagaharness.search.fuzz.corpus import Corpus, behaviour
 from sagaharness.search.fuzz.examples import Events, Example, Examples, batches, default_examples, default_seed
 from sagaharness.search.fuzz.saved import SavedFailures
@@ -225,8 +225,9 @@ class _Search:
         if found.plans:
             self.budget.check(self.found.tally.runs)
         else:
+            found.tally.questions |= older_threads(self.recipe)
             runner.run(())  # A library may set itself up on first use, and draw on the run's randomness.
-            found.tally.questions |= {question.fix: question for question in escapes(runner)}
+            refuse_native_clients(runner, self.scope, self.limits.max_faults)
         judgement = runner.unfaulted
         if (manner := behaviour(judgement.history)) not in self.corpora:
             self.corpora[manner] = Corpus(self.scope, self.limits.max_faults, found.tally.skipped)
