@@ -23,6 +23,7 @@ class Redis(Store):
     """
 
     hands_over = True
+    bounds = ("a Redis that never loses data",)
 
     def __init__(
         self,

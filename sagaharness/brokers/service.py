@@ -26,6 +26,7 @@ from sagaharness.extend import (
 
 class Service(Runtime):
     is_durable = True
+    bounds = ("a broker that has each topic and queue, never restarts, and drops no live consumer",)
 
     def __init__(self, *loops: Callable[..., Any], codec: Codec) -> None:
         if not (loops and all(map(callable, loops))):

@@ -30,6 +30,10 @@ class Job:
         return str(self.message.headers["id"])
 
     @property
+    def priority(self) -> int:
+        return int(self.message.properties.get("priority") or 0)
+
+    @property
     def polls_for_ever(self) -> bool:
         if self.name != "celery.chord_unlock" or not self.message.headers["retries"]:
             return False
@@ -52,6 +56,13 @@ class Broker:
         scheme = str(app.conf.broker_transport or app.conf.broker_url).partition("://")[0]
         usual = VISIBILITY_TIMEOUTS.get(scheme, 0)
         self.visibility_timeout = usual and app.conf.broker_transport_options.get("visibility_timeout", usual)
+        if app.conf.beat_schedule:
+            self._ask(
+                f"The app's beat_schedule has {', '.join(map(repr, app.conf.beat_schedule))}.",
+                "Beat does not run, so what those tasks would do to the saga was never tested.",
+                "Set app.conf.beat_schedule = {} in the test, and have start send each task that touches the saga, "
+                "with a countdown.",
+            )
 
     def publish(self, message: Message) -> None:
         job, delay = Job(message, self.world.instances.entered), 0.0
@@ -87,6 +98,12 @@ class Broker:
 
     def dispatch(self) -> None:
         while self.idle and (self.events or self.ready):
+            if not self.events and len({job.priority for job in self.ready}) > 1:
+                self._ask(
+                    "Tasks of different priorities wait for a worker at once.",
+                    "Which goes first depends on the broker and on what the worker has prefetched.",
+                    "To search each order of them, give the harness as many replicas= as there are tasks at once.",
+                )
             self.idle.popleft()(self.events.take() if self.events else self.ready.popleft())
 
     def _check(self, job: Job, delay: float) -> None:

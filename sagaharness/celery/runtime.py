@@ -17,6 +17,7 @@ class CeleryWorker(Runtime):
     """
 
     is_durable = True
+    bounds = ("a broker and a result backend that never fail",)
 
     def __init__(
         self, app: Celery, start: Callable[[Any], Any], *, crash: Literal["worker", "child"] = "worker"

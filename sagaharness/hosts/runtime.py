@@ -15,6 +15,8 @@ class Runtime(ABC):
     """Whether it keeps the saga's progress by itself, so that crashes are searched with no `store`."""
     code: Sequence[Any] = ()
     """The user's classes and functions that run in its processes."""
+    bounds: Sequence[str] = ()
+    """What it takes for granted, each as it would end the sentence "The pass holds for ..."."""
 
     def takes(self, available: Collection[str]) -> Collection[str]:
         """Those of these participants that its hosts will look for in `world.provide()`."""

@@ -134,6 +134,8 @@ class Result:
     """The entries of that file that this search did not meet."""
     is_cut_short: bool = field(default=False, kw_only=True)
     """Whether the search stopped before it had tried all that it was asked to."""
+    bounds: list[str] = field(default_factory=list, kw_only=True)
+    """The limits of the search, and the failures that it takes never to happen."""
 
     @property
     def verdict(self) -> Verdict:

@@ -43,6 +43,7 @@ def render_json(report: Result, graph: Graph | None) -> str:
         "saga": mask_text(report.saga),
         "preface": mask_text(report.preface),
         "is_cut_short": report.is_cut_short,
+        "bounds": report.bounds,
         "accepted": [_finding_to_data(finding) for finding in report.accepted],
         "no_longer_found": [cause._asdict() for cause in report.no_longer_found],
         "graph": _graph_to_data(graph) if graph else None,
@@ -55,7 +56,7 @@ def read_fields(text: str) -> dict[str, Any]:
     """The arguments of the `Report` that this is the JSON of."""
     data = _parsed(text, "<report>")
     try:
-        later = [name for name in ("saga", "preface", "is_cut_short") if name in data]
+        later = [name for name in ("saga", "preface", "is_cut_short", "bounds") if name in data]
         fields: dict[str, Any] = {name: data[name] for name in ("runs", "coverage", "doubts", "notes", *later)} | {
             "accepted": [_finding_from_data(finding) for finding in data.get("accepted", ())],
             "no_longer_found": [Cause(**cause) for cause in data.get("no_longer_found", ())],

@@ -50,7 +50,8 @@ def grouped(findings: Sequence[Finding]) -> list[list[Finding]]:
 
 
 def notes_of(report: Result) -> list[str]:
-    return [*report.notes, *(f"Accepted, but no longer found: {cause}." for cause in report.no_longer_found)]
+    bounds = [f"The pass holds for {'; '.join(report.bounds)}."] if report.bounds and report else []
+    return [*bounds, *report.notes, *(f"Accepted, but no longer found: {cause}." for cause in report.no_longer_found)]
 
 
 def _render_group(group: list[Finding], paint: Paint) -> str:

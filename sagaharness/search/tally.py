@@ -13,6 +13,7 @@ from sagaharness.reports.coverage import NO_FAULT_TO_SPARE, UNREACHED
 from sagaharness.reports.narrator import Narrator
 from sagaharness.reports.questions import never_refused, questions_of
 from sagaharness.reports.report import Report
+from sagaharness.search.bounds import bounds_of
 from sagaharness.search.budget import Limits
 from sagaharness.search.runner import Runner
 from sagaharness.search.shrink import Reducer, complexity
@@ -88,6 +89,7 @@ class Tally:
         report.questions = [_with_timeline(question, runner) for question in self.questions.values()]
         report.questions += self._never_refused(runner)
         report.notes = _unverified(runner) + runner.machine.unreached(self.machine_parts)
+        report.bounds = list(bounds_of(runner, limits, set(self.skipped.values())))
         report.is_cut_short = bool(stopped or report.doubts or any(not finding.plan for finding in findings))
         _accept(report, accepted)
         if report.findings and runner.recipe.graph and not self.committed:

@@ -10,6 +10,7 @@ from temporalio.workflow import ActivityCancellationType
 
 from sagaharness.temporal import failures, retries
 from sagaharness.temporal.clock import SECOND, Timers, duration, length, shortest, since, timestamp
+from sagaharness.temporal.limits import PRIORITY
 from sagaharness.temporal.options import NAMESPACE
 from sagaharness.temporal.sdk import Cancel, InitializeWorkflow, Job, Start, make
 from sagaharness.temporal.worker import CANCELLED, NOT_FOUND, TIMED_OUT, Attempt, Fleet, Worker
@@ -111,6 +112,8 @@ class Activity(_Scheduled):
 
     def _offer(self, worker: Worker) -> bool:
         if self.is_over or not worker.has_room:
+            if worker.sdk and not self.is_over and self.command.priority.priority_key:
+                worker.world.history.ask(PRIORITY)
             return self.is_over
         heartbeat = self.command.heartbeat_timeout
         self.attempt = Attempt(worker, self._task(heartbeat_timeout=heartbeat, heartbeat_details=self.details), self)

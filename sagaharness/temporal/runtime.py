@@ -32,6 +32,7 @@ class Temporal(Runtime):
     """
 
     is_durable = True
+    bounds = ("a Temporal server that never fails", "one version of the workflow, in which `patched` is true")
 
     def __init__(
         self,

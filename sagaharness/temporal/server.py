@@ -19,6 +19,7 @@ from sagaharness.extend import SetupError, World
 from sagaharness.temporal import failures, retries
 from sagaharness.temporal.activities import Activity, Origin
 from sagaharness.temporal.clock import SECOND, Timers, duration, length, shortest, since, timestamp
+from sagaharness.temporal.limits import check_size
 from sagaharness.temporal.options import NAMESPACE, Options
 from sagaharness.temporal.replays import check_replays
 from sagaharness.temporal.sandbox import Sandbox
@@ -74,6 +75,7 @@ class Server:
             self.refuse(
                 f"The workflow {init.workflow_type} is not given. Add it: Temporal(Main, {init.workflow_type})."
             )
+        check_size(self.world, init, f"The input of {init.workflow_type}")
         if (earlier := self.latest.get(init.workflow_id)) and not _may_reuse(earlier.status, reuse):
             return None
         if timeout := length(init.workflow_execution_timeout):
@@ -131,6 +133,7 @@ class Execution:
 
     def signal(self, name: str, args: Any, headers: Any = None) -> None:
         job = make(Job, signal_workflow={"signal_name": name, "input": args, "headers": headers})
+        check_size(self.server.world, job, f"The signal {name}")
         if hasattr(job.signal_workflow, "originating_event_id"):
             job.signal_workflow.originating_event_id = self.tasks.events + len(self.tasks.jobs) + 1
         self.tasks.post(job)
@@ -176,6 +179,8 @@ class Execution:
                     f"{self.init.workflow_type} sends the command {kind}, which sagaharness.temporal does not model. "
                     "Move that work into an activity."
                 )
+            if kind != "schedule_local_activity":  # Its arguments never leave the worker.
+                check_size(self.server.world, command, f"The command {kind} of {self.init.workflow_type}")
             getattr(self, f"_{kind}")(getattr(command, kind))
         if self.tasks.events > MOST_EVENTS and not self.status:
             self.server.world.history.doubt(

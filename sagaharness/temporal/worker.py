@@ -11,6 +11,7 @@ from temporalio.common import MetricMeter
 from sagaharness.extend import Host, SetupError, World, start_task
 from sagaharness.temporal.calls import Calls
 from sagaharness.temporal.clock import SECOND, Timers, length, shortest, timestamp
+from sagaharness.temporal.limits import check_size
 from sagaharness.temporal.options import NAMESPACE, TASK_QUEUE, Options
 from sagaharness.temporal.sdk import ActivityDefinition, ActivityWorker, Cancel, RunningActivity, Start, build, make
 from sagaharness.temporal.threads import activity_executor
@@ -150,6 +151,7 @@ class Worker:
             not_modelled(self.world, f"{attempt.start.activity_type} is to be completed later by a client")
         if attempt.token in self.calls.unanswered:
             result.completed.ClearField("result")
+        check_size(self.world, result, f"The outcome of {attempt.start.activity_type}")
         attempt.finish(result)
         self.fleet.dispatch()
 

@@ -1,6 +1,7 @@
 """What the world asks of a way of reaching participants."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from sagaharness.kernel.process import Process
@@ -12,6 +13,8 @@ class Seam:
 
     hands_over = False
     """Whether the saga is given what `connect` returns, as a parameter or through `patch`."""
+    bounds: Sequence[str] = ()
+    """What it takes for granted, each as it would end the sentence "The pass holds for ..."."""
 
     def prepare(self, world: World) -> None:
         """Once in each run, before any participant is built."""

@@ -144,3 +144,15 @@ def test_each_run_gets_its_own_copy_of_the_events():
 def test_a_mistake_is_refused_as_it_is_built(build, remedy):
     with pytest.raises(SetupError, match=remedy):
         build()
+
+
+def test_a_pass_names_its_bounds():
+    def place(order, card):
+        card.charge(order=order)
+
+    harness = SagaHarness(start=place, graph=CompensationGraph(Step("card.charge", kind="pivot")), max_delay=90)
+    report = harness.explore("o1", max_faults=1, faults="error")
+    bounds = "The pass holds for up to 1 fault in a run; only those in faults=; delays of up to 90 seconds."
+    assert bounds in str(report)
+    assert bounds in str(type(report).from_json(report.to_json()))
+    assert "The pass holds" not in str(harness.explore("o1", raises=False))

@@ -179,3 +179,23 @@ def test_what_cannot_be_known_is_a_question(settings, words):
     report = harness.explore("o1", max_faults=0, raises=False)
     assert report.verdict == "inconclusive"
     assert words in report.questions[0].seen
+
+
+def test_a_beat_schedule_is_a_question():
+    shop = Shop(beat_schedule={"expire": {"task": "refund", "schedule": 60}})
+    (question,) = shop.harness().explore("o1", max_faults=0, raises=False).questions
+    assert "'expire'" in question.seen
+    shop.app.conf.beat_schedule = {}
+    assert "a broker and a result backend that never fail" in str(shop.harness().explore("o1", max_faults=0))
+
+
+@pytest.mark.parametrize(("priority", "replicas", "asks"), [(9, None, True), (None, None, False), (9, 3, False)])
+def test_priorities_are_a_question_where_they_could_change_the_order(priority, replicas, asks):
+    shop = Shop()
+
+    def start(order):
+        shop.charge.delay(order)
+        shop.dispatch.apply_async([order], priority=priority)
+
+    report = shop.harness(start, replicas=replicas).explore("o1", max_faults=0, max_pauses=0, raises=False)
+    assert ["priorities" in question.seen for question in report.questions] == [True] * asks

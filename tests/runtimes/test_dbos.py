@@ -128,3 +128,22 @@ def test_a_dbos_that_is_launched_already_is_an_error(tmp_path):
             DBOSApp(scenarios.steps)
     finally:
         DBOS.destroy()
+
+
+@pytest.mark.parametrize("without_consumers", [False, True])
+def test_a_kafka_consumer_is_a_question(without_consumers, monkeypatch):
+    registry = _dbos._get_or_create_dbos_registry()
+    for name, held in vars(registry).items():
+        if isinstance(held, list | dict | set):
+            monkeypatch.setattr(registry, name, held.copy())
+
+    @DBOS.kafka_consumer({"bootstrap.servers": "kafka.test", "group.id": "orders"}, ["cancelled"])
+    @DBOS.workflow()
+    def on_cancelled(message):
+        pass
+
+    app = DBOSApp(scenarios.steps, without_consumers=without_consumers)
+    participants = {"log": Participant(Log, patch=f"{scenarios.__name__}.log")}
+    harness = SagaHarness(app, participants=participants, invariants=[lambda run: run.result])
+    report = harness.explore("name", max_faults=0, raises=False)
+    assert report.verdict == ("passed" if without_consumers else "inconclusive")

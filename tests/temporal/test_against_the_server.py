@@ -17,6 +17,7 @@ from temporalio.worker import Worker
 from sagaharness import Fault, SagaHarness
 from sagaharness.extend import current_world
 from sagaharness.temporal import Query, Signal, Temporal, Update, replies
+from sagaharness.temporal.limits import MOST_BYTES
 from tests.temporal import dev_server
 from tests.temporal.scenarios import CRASHES, SCENARIOS, random_scenario
 from tests.temporal.scripted import Activities, Scripted, described, options_of
@@ -175,3 +176,15 @@ def test_the_stand_in_does_what_the_server_does(tmp_path):
     found = asyncio.run(real_outcomes(expected, tmp_path))
     differing = [name for name in ALL if found[name] != expected[name]]
     assert not differing, "".join(f"\n{name}\n  real: {found[name]}\n  ours: {expected[name]}" for name in differing)
+
+
+@pytest.mark.skipif(not dev_server.program(), reason="Temporal's CLI, `temporal`, is not installed")
+@pytest.mark.filterwarnings("ignore:.*TMPRL1103")
+def test_the_server_has_that_limit_on_a_payload():
+    async def start_both():
+        async with dev_server.running() as client:
+            await client.start_workflow("Any", b"x" * (MOST_BYTES - 1000), id="fits", task_queue="none")
+            with pytest.raises(Exception, match=r"(?i)size|limit"):
+                await client.start_workflow("Any", b"x" * (MOST_BYTES + 1), id="too large", task_queue="none")
+
+    asyncio.run(start_both())

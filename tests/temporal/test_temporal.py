@@ -457,3 +457,19 @@ def test_ci_runs_the_releases_that_are_declared():
     assert "temporalio>={}.{},<{}.{}".format(*OLDEST, NEWEST[0], NEWEST[1] + 1) in (ROOT / "pyproject.toml").read_text(
         "utf-8"
     )
+
+
+@pytest.mark.parametrize(
+    ("event", "options", "seen"),
+    [
+        ((2_200_000, None), {}, "more than 2 MB"),
+        ((2_000_000, None), {}, None),
+        ((1, 1), {"max_concurrent_activities": 1}, "has a priority"),
+        ((1, 1), {}, None),
+        ((1, None), {"max_concurrent_activities": 1}, None),
+    ],
+)
+def test_what_the_server_would_refuse_or_reorder_is_a_question(event, options, seen):
+    report = harness_for(w.Bulky, events=[event], **options).explore(max_faults=0, raises=False)
+    assert [seen in question.seen for question in report.questions] == [True] * bool(seen)
+    assert seen or "one version of the workflow" in str(report)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import ClassVar
 
 from temporalio import activity, workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 LIMIT = {"start_to_close_timeout": timedelta(seconds=30)}
@@ -232,3 +232,15 @@ class Does:
             await workflow.get_external_workflow_handle("stranger").signal("hello")
         elif what == "nexus":
             await workflow.create_nexus_client(service="shop", endpoint="shop").execute_operation("sell", 1)
+
+
+@workflow.defn
+class Bulky:
+    """Sends so many bytes to an activity, with a priority, beside another."""
+
+    @workflow.run
+    async def run(self, size: int, priority: int | None) -> None:
+        options = {"start_to_close_timeout": timedelta(seconds=30), "priority": Priority(priority)}
+        await asyncio.gather(
+            *(workflow.execute_activity(name, b"x" * size, **options) for name in ("reserve", "charge"))
+        )

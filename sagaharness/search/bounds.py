@@ -1,0 +1,23 @@
+"""What a pass holds for: the limits of its search, and the failures that its stand-ins never have."""
+
+from collections.abc import Collection, Iterator
+
+from sagaharness.reports.wording import counted
+from sagaharness.search.budget import Limits
+from sagaharness.search.runner import Runner
+
+
+def bounds_of(runner: Runner, limits: Limits, reasons_skipped: Collection[str]) -> Iterator[str]:
+    recipe = runner.recipe
+    yield f"up to {counted(limits.max_faults, 'fault')} in a run" if limits.max_faults else "no fault"
+    if narrowed := [option for option in ("faults=", "targets=") if f"left out by {option}" in reasons_skipped]:
+        yield f"only those in {' and '.join(narrowed)}"
+    if runner.unfaulted.history.may_race:
+        faults = counted(limits.faults_with_pauses, "fault")
+        yield f"up to {counted(limits.max_pauses, 'pause')} beside {faults}, and in a row of polls only at its ends"
+    if recipe.max_delay is not None:
+        yield f"delays of up to {recipe.max_delay:,g} seconds"
+    if recipe.max_beats is not None:
+        yield f"counts of up to {counted(recipe.max_beats, 'beat')}"
+    yield from recipe.runtime.bounds
+    yield from dict.fromkeys(bound for seam in recipe.all_seams for bound in seam.bounds)
