@@ -1,12 +1,13 @@
 """What can follow a plan: seen in a run of it, or foreseen from the graph.
 
 A guide offers a fault more often the likelier it is to fire and to lead somewhere, and the plainest first.
+Its `state` is all that it needs to know of the plan so far.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sagaharness.model.fault import LAST, MONTH, OUTAGE, Fault, Plan
 from sagaharness.model.fault_kinds import OUTAGE_KINDS, FaultKind
@@ -23,53 +24,64 @@ REMEMBERED = 4096
 class RunGuide:
     """Runs each plan so far on a harness, so it knows the reads, the store, the retries and the timers."""
 
+    start: Plan = ()
+
     def __init__(self, harness: Probed, events: tuple[Any, ...]) -> None:
         self.graph = harness.graph
         self._openings = lru_cache(REMEMBERED)(lambda plan: harness.openings(*plan, events=events))
 
     def names(self) -> list[str]:
-        return [*(self.graph.names if self.graph else ()), *(fault.target for fault in self.faults_after(()))]
+        return [*(self.graph.names if self.graph else ()), *(fault.target for fault in self.faults(self.start))]
 
-    def faults_after(self, plan: Plan) -> list[Fault]:
-        return list(self._openings(plan).faults)
+    def after(self, state: Plan, fault: Fault) -> Plan:
+        return (*state, fault)
 
-    def pauses_after(self, plan: Plan) -> list[Fault]:
-        return list(self._openings(plan).pauses) if self._openings(()).pauses else []
+    def faults(self, state: Plan) -> list[Fault]:
+        return list(self._openings(state).faults)
 
-    def variants(self, plan: Plan) -> list[Fault]:
-        """The plan's last fault as it is, and with other timings."""
-        *before, fault = plan
-        openings = self._openings(plan)
-        varied = [other[-1] for other in openings.variations if list(other[:-1]) == before]
+    def pauses(self, state: Plan) -> list[Fault]:
+        return list(self._openings(state).pauses) if self._openings(()).pauses else []
+
+    def variants(self, state: Plan, fault: Fault) -> list[Fault]:
+        """The next fault as it is, and with other timings."""
+        openings = self._openings((*state, fault))
+        varied = [other[-1] for other in openings.variations if other[:-1] == state]
         timed = durations_around(openings.timers) if openings.timers else ()
         return [*[fault, *varied] * 3, *(replace(fault, after=seconds) for seconds in timed)]
+
+
+class StepsLeft(NamedTuple):
+    to_do: int
+    """The last so many of the graph's."""
+    to_undo: int
+    """The first so many."""
 
 
 class GraphGuide:
     """Takes the saga to run its steps in order and, once one has failed, the undos of the others in reverse."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self.start = graph, StepsLeft(len(graph.steps), 0)
 
     def names(self) -> list[str]:
         return [*self.graph.names, *(name for step in self.graph.steps for name in _replies(step))]
 
-    def faults_after(self, plan: Plan) -> list[Fault]:
+    def after(self, state: StepsLeft, fault: Fault) -> StepsLeft:
         steps = list(self.graph.steps)
-        to_do, to_undo = steps, list[Step]()
-        for fault in plan:
-            if step := self.graph.by_action.get(fault.target) or self._replier(fault.target):
-                position = steps.index(step)
-                if self._turns_back(fault, step, steps[:position]):
-                    to_do, to_undo = [], steps[: position + (fault.kind in ("lost_reply", "late", "partial"))]
-                else:
-                    to_do = steps[position + 1 :]
-            else:
-                to_undo = to_undo[: [step.undo for step in to_undo].index(fault.target)]
-        undos = [fault for step in reversed(to_undo) for fault in _on_undo(step)]
-        return [fault for step in to_do for fault in _on_action(step)] + undos
+        step = self.graph.by_action.get(fault.target) or self._replier(fault.target)
+        if step is None:
+            return state._replace(to_undo=[step.undo for step in steps].index(fault.target))
+        position = steps.index(step)
+        if self._turns_back(fault, step, steps[:position]):
+            return StepsLeft(0, position + (fault.kind in ("lost_reply", "late", "partial")))
+        return state._replace(to_do=len(steps) - position - 1)
 
-    def pauses_after(self, plan: Plan) -> list[Fault]:
+    def faults(self, state: StepsLeft) -> list[Fault]:
+        steps = self.graph.steps
+        undos = [fault for step in reversed(steps[: state.to_undo]) for fault in _on_undo(step)]
+        return [fault for step in steps[len(steps) - state.to_do :] for fault in _on_action(step)] + undos
+
+    def pauses(self, state: StepsLeft) -> list[Fault]:
         """A graph does not say what races."""
         return []
 
@@ -80,8 +92,7 @@ class GraphGuide:
         past_the_pivot = any(each.kind == "pivot" for each in done)
         return fault.kind not in ("slow", "duplicate") and step.kind in ("compensable", "pivot") and not past_the_pivot
 
-    def variants(self, plan: Plan) -> list[Fault]:
-        fault = plan[-1]
+    def variants(self, state: StepsLeft, fault: Fault) -> list[Fault]:
         if fault.kind in ("slow", "late"):
             return [fault, fault, *(replace(fault, after=seconds) for seconds in durations_around(()))]
         if fault.kind not in OUTAGE_KINDS:

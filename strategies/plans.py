@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -19,12 +19,25 @@ from sagaharness.model.values import one_or_many
 from sagaharness.strategies.guides import REMEMBERED, GraphGuide, RunGuide
 from sagaharness.strategies.openings import Probed
 
-GOES_ON = st.booleans()
-
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    options: tuple["Fault | Choice", ...]
+    options: tuple["Fault | Choice | None", ...]
+    """None ends the plan."""
+
+
+class Picker:
+    """Makes the choices of one plan."""
+
+    def __init__(self, draw: st.DrawFn) -> None:
+        self._draw, self._turn = draw, 0
+
+    def pick(self, option: Any) -> Any:
+        while type(option) is Choice:
+            self._turn += 1
+            count = len(option.options)
+            option = option.options[self._draw(_positions(self._turn, count))[1] if count > 1 else 0]
+        return option
 
 
 def fault_plans(
@@ -48,37 +61,37 @@ def fault_plans(
         raise SetupError(
             f"A plan cannot have from {min_faults!r} to {max_faults!r} faults. Give whole numbers, the lesser first."
         )
-    guide = _guide(source, tuple(events))
-    is_wanted = _filter(faults, targets, guide)
+    guide: Any = _guide(source, tuple(events))
+    is_wanted, after = _filter(faults, targets, guide), lru_cache(REMEMBERED)(guide.after)
 
-    # A strategy is checked when it is first drawn from, which takes longer than the draw. So they are kept.
     @lru_cache(REMEMBERED)
-    def next_faults(plan: Plan) -> Choice | None:
+    def next_faults(state: Hashable, may_end: bool) -> Choice | None:
         by_target: dict[str, list[Fault]] = {}
-        for fault in filter(is_wanted, guide.faults_after(plan)):
+        for fault in filter(is_wanted, guide.faults(state)):
             by_target.setdefault(fault.target, []).append(fault)
-        if not (by_target or plan):
+        if not by_target and state == guide.start:
             raise SetupError("No fault can be drawn for this saga. Check its events, and widen faults= or targets=.")
         # By target first, since Hypothesis picks evenly only from a short list.
-        return _choice(list(map(_choice, by_target.values()))) if by_target else None
+        return Choice((*[None] * may_end, *map(_choice, by_target.values()))) if by_target else None
 
     @lru_cache(REMEMBERED)
-    def variants(plan: Plan) -> Choice:
-        return _choice([replace(fault, drawn=True) for fault in guide.variants(plan)])
+    def variants(state: Hashable, fault: Fault) -> Choice:
+        return _choice([replace(each, drawn=True) for each in guide.variants(state, fault)])
 
     @st.composite
     def plans(draw: st.DrawFn) -> Plan:
-        plan: Plan = ()
-        while len(plan) < max_faults and (faults := next_faults(plan)):
-            if len(plan) >= min_faults and not draw(GOES_ON):
-                break
-            plan += (_pick(variants((*plan, _pick(faults, draw))), draw),)
+        plan: list[Fault] = []
+        state, pick = guide.start, Picker(draw).pick
+        while len(plan) < max_faults and (fault := pick(next_faults(state, len(plan) >= min_faults))):
+            plan.append(pick(variants(state, fault)))
+            state = after(state, plan[-1])
         for _ in range(max_pauses):
-            pauses = guide.pauses_after(plan)
-            if not pauses or not draw(GOES_ON):
+            pauses = guide.pauses(state)
+            if not (pauses and (pause := pick(Choice((None, Choice(tuple(pauses))))))):
                 break
-            plan += (replace(_pick(Choice(tuple(pauses)), draw), drawn=True),)
-        return plan
+            plan.append(replace(pause, drawn=True))
+            state = after(state, plan[-1])
+        return tuple(plan)
 
     return plans()
 
@@ -104,16 +117,10 @@ def _choice(offered: list[Any]) -> Choice:
     return Choice((*options, _choice(seldom)) if seldom else tuple(options))
 
 
-def _pick(option: Any, draw: st.DrawFn) -> Fault:
-    while isinstance(option, Choice):
-        option = option.options[draw(_positions(len(option.options))) if len(option.options) > 1 else 0]
-    assert isinstance(option, Fault)
-    return option
-
-
 @lru_cache(REMEMBERED)
-def _positions(count: int) -> st.SearchStrategy[int]:
-    return st.sampled_from(range(count))
+def _positions(turn: int, count: int) -> st.SearchStrategy[tuple[int, int]]:
+    """Another for each turn, or Hypothesis would spend half its time copying one draw to where it means nothing."""
+    return st.sampled_from([(turn, position) for position in range(count)])
 
 
 def _guide(source: Graph | Probed, events: tuple[Any, ...]) -> GraphGuide | RunGuide:

@@ -96,7 +96,7 @@ class SagaMachine(RuleBasedStateMachine):
 
     def _faults_ahead(self) -> list[Fault]:
         made = Counter(call.name for call in self.harness.calls)
-        offered = _knowledge(type(self))[0].faults_after(self.plan)
+        offered = _knowledge(type(self))[0].faults(self.plan)
         return [fault for fault in offered if fault.occurrence > made[fault.target]]
 
     def _next_fault(self) -> st.SearchStrategy[Fault]:
