@@ -22,6 +22,12 @@ def layers(function: Any) -> Iterator[Any]:
             return
 
 
+def is_bare(function: Any) -> bool:
+    """Whether it is a function or a method that holds nothing, and so wraps nothing."""
+    plain = function.__func__ if type(function) is MethodType else function
+    return type(plain) is FunctionType and not (plain.__closure__ or plain.__dict__ or plain.__name__ == "__call__")
+
+
 def signature_of(function: Any) -> tuple[Signature, bool]:
     """How it is called, and whether that is certain: a wrapper that takes anything may add arguments, or drop some."""
     supplied: list[tuple[tuple[Any, ...], dict[str, Any]]] = []

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from sagaharness.introspection.decorators import ANYTHING, layers, signature_of
+from sagaharness.introspection.decorators import ANYTHING, is_bare, layers, signature_of
 
 MOST_PATTERNS = 1000
 LOADS_OF_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
@@ -102,7 +102,7 @@ def is_async(function: Any) -> bool:
 
 def hides_coroutine(function: Any) -> bool:
     """Whether this is an `async def` behind a sync decorator."""
-    return not (is_mock(function) or is_async(function)) and any(map(is_async, layers(function)))
+    return not (is_bare(function) or is_mock(function) or is_async(function)) and any(map(is_async, layers(function)))
 
 
 def never_awaits(function: Any) -> bool:

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 from sagaharness.judge.evidence import OTHER_SEED, OTHER_START, Evidence, Rerun, Summary
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
-from sagaharness.judge.serial_orders import SerialOrders
+from sagaharness.judge.serial_orders import SerialOrders, serial_orders
 from sagaharness.judge.violation import Violation
 from sagaharness.model.arguments import reference, references
+from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call
 from sagaharness.model.changes import change_between, is_number, total
 from sagaharness.model.history import History
@@ -30,7 +30,7 @@ class Serializability:
 
     @cached_property
     def orders(self) -> SerialOrders:
-        return SerialOrders(self.history)
+        return serial_orders(self.history)
 
     def accounts_for(self, violation: Violation) -> bool:
         call = violation.call or violation.other
@@ -43,17 +43,18 @@ class Serializability:
     def violation(self) -> Violation | None:
         if not self.committed:
             return None
-        ours = _summary(self.ledger, self.committed, with_answers=False)
+        keys = self._keys()
         unlike: list[tuple[bool, str]] = []
         for serial in self._serial_runs():
             if serial is None:
                 return None
-            if ours.committed <= serial.committed:
-                participant = next((name for name in self._compared() if not self._agree(name, serial)), None)
+            if keys <= serial.committed:
+                compared = () if serial.final == self.history.final else self._compared()
+                participant = next((name for name in compared if not self._agree(name, serial)), None)
                 if participant is None:
                     return None
-                has_same_steps = all(serial.steps[key] == ours.steps[key] for key in ours.committed)
-                unlike.append((has_same_steps, participant))
+                steps = _steps(self.ledger, self.committed)
+                unlike.append((all(serial.steps[key] == steps[key] for key in keys), participant))
         if not unlike:
             instances = self.history.instances
             names = [str(name_at(at, instances)) for at in sorted(self.committed) if instances[1:]]
@@ -183,13 +184,17 @@ def _key(instance: int, history: History) -> Hashable:
     return hashable(history.instances[instance].key) if history.instances else None
 
 
-def _summary(ledger: Ledger, committed: set[int], *, with_answers: bool = True) -> Summary:
+def _steps(ledger: Ledger, committed: set[int]) -> dict[Hashable, Counter[str]]:
     history = ledger.history
     aside = (each.call for each in history.lasting_landings if each.states and each.call.endpoint.role != "action")
     calls = [*(effect.call for effect in ledger.effects), *aside]
-    steps = {_key(at, history): Counter(call.name for call in calls if call.instance == at) for at in committed}
+    return {_key(at, history): Counter(call.name for call in calls if call.instance == at) for at in committed}
+
+
+def _summary(ledger: Ledger, committed: set[int]) -> Summary:
+    history, steps = ledger.history, _steps(ledger, committed)
     answers: dict[tuple[Hashable, str], set[Hashable]] = {}
-    for call in history.calls if with_answers else ():
+    for call in history.calls:
         answers.setdefault((_key(call.instance, history), call.name), set()).update(references(call.result))
     return Summary(frozenset(steps), steps, history.final, answers)
 

@@ -2,21 +2,30 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
+from functools import lru_cache
 from itertools import chain, groupby, permutations, product
 
 from sagaharness.model.history import History
 
 Turns = tuple[tuple[int, ...], ...]
 """Positions in the history's script. Each turn begins when the saga has finished with the one before."""
+ByPosition = frozenset[tuple[int, int]]
+
+
+def serial_orders(history: History) -> "SerialOrders":
+    sent = {each.position: each for each in history.deliveries if each.position is not None}.items()
+    is_one = len(history.instances) < 2
+    return _shared(
+        tuple([isinstance(item, timedelta) for item in history.script]),
+        frozenset([(at, each.instance or 0) for at, each in sent if is_one or each.instance is not None]),
+        frozenset([(at, each.group) for at, each in sent if each.group]),
+    )
 
 
 class SerialOrders:
-    def __init__(self, history: History) -> None:
-        self.script = history.script
-        sent = {each.position: each for each in history.deliveries if each.position is not None}
-        is_one = len(history.instances) < 2
-        self.owners = {at: each.instance or 0 for at, each in sent.items() if is_one or each.instance is not None}
-        self.groups = {at: each.group for at, each in sent.items() if each.group}
+    def __init__(self, is_wait: Sequence[bool], owners: ByPosition, groups: ByPosition) -> None:
+        self.is_wait, self.owners, self.groups = is_wait, dict(owners), dict(groups)
+        self._by_stretch: dict[frozenset[int], list[list[Turns]]] = {}
 
     @property
     def has_rival_events(self) -> bool:
@@ -26,8 +35,10 @@ class SerialOrders:
 
     def of(self, instances: Collection[int]) -> Iterator[Turns]:
         """Without the events of other instances. What ended before something else began stays before it."""
-        kept = [at for at in range(len(self.script)) if at not in self.owners or self.owners[at] in instances]
-        for parts in product(*(list(self._orders(stretch)) for stretch in self._stretches(kept))):
+        if (key := frozenset(instances)) not in self._by_stretch:
+            kept = [at for at in range(len(self.is_wait)) if at not in self.owners or self.owners[at] in instances]
+            self._by_stretch[key] = [list(self._orders(stretch)) for stretch in self._stretches(kept)]
+        for parts in product(*self._by_stretch[key]):
             yield tuple(chain.from_iterable(parts))
 
     def _stretches(self, positions: Sequence[int]) -> Iterator[list[int]]:
@@ -44,7 +55,7 @@ class SerialOrders:
 
     def _orders(self, stretch: list[int]) -> Iterator[Turns]:
         instances = dict.fromkeys(self.owners[at] for at in stretch if at in self.owners)
-        waits = [at for at in stretch if isinstance(self.script[at], timedelta)]
+        waits = [at for at in stretch if self.is_wait[at]]
         aside = tuple((at,) for at in stretch if at not in self.owners and at not in waits)
         if len(instances) > 1:
             own = [[at for at in stretch if self.owners.get(at) == instance] for instance in instances]
@@ -64,3 +75,6 @@ class SerialOrders:
                 turns[-1].append(first)
                 turns += ([at] for at in rivals)
             yield tuple(map(tuple, turns))
+
+
+_shared = lru_cache(maxsize=16)(SerialOrders)  # Nearly all runs of a search have the same.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context
 from heapq import heappop, heappush
+from itertools import starmap
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 from greenlet import getcurrent, greenlet
@@ -206,9 +207,10 @@ class Scheduler:
 
     def _choose(self) -> Ready | None:
         """The one place that decides the order of work."""
+        choice: tuple[Process, Any, Any, int] | None
         while not self.paused:
             if self.policy:
-                runnable = list(self._runnable())
+                runnable = list(starmap(Runnable, self._runnable()))
                 choice = runnable[self.policy.pick(runnable)] if runnable[1:] else next(iter(runnable), None)
             else:
                 choice = next(self._runnable(), None)
@@ -226,24 +228,24 @@ class Scheduler:
                 return process, queue.job, (work,)
         return None
 
-    def _runnable(self) -> Iterator[Runnable]:
+    def _runnable(self) -> Iterator[tuple[Process, Any, Any, int]]:
         """All that can run now, in the default order. An event loop is one fiber, as asyncio fixes its order."""
         for position, (process, work, _) in enumerate(self.ready):
             if not process.dead:
-                yield Runnable(process, work, self.ready, position)
-        timer = first = self.due_timer()
+                yield process, work, self.ready, position
+        timer = first = self.due_timer() if self.timers else None
         for queue in self.queues:
             if first and first.last and not queue.urgent:
-                yield Runnable(first.process, first, self.timers, 0)
+                yield first.process, first, self.timers, 0
                 first = None
-            for position, item in enumerate(queue.items):
+            for position, item in enumerate(queue.items) if queue.items else ():
                 if queue.is_open and not queue.is_open(item):
                     break
-                yield Runnable(queue.process, item, queue, position)
+                yield queue.process, item, queue, position
         if first:
-            yield Runnable(first.process, first, self.timers, 0)
+            yield first.process, first, self.timers, 0
         if timer:
-            yield from (Runnable(each.process, each, self.timers, 0) for each in self.due_timers()[1:])
+            yield from ((each.process, each, self.timers, 0) for each in self.due_timers()[1:])
 
     def _run(self, *, choosing: bool) -> None:
         # The collector would run strangers' finalizers on a fiber, where their waits and sleeps count as the run's.

@@ -118,7 +118,7 @@ class Result:
     findings: list[Finding] = field(default_factory=list)
     runs: int = 0
     coverage: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For each call and each kind of fault: "tried", or why not. Its "pairs" and "timings" may be "sampled"."""
+    """For each call and each kind of fault: "tried", or why not. What was "sampled" has an entry too."""
     doubts: list[str] = field(default_factory=list)
     """Why the search itself cannot be trusted."""
     notes: list[str] = field(default_factory=list)
@@ -145,7 +145,7 @@ class Result:
 
     @property
     def sampled(self) -> list[str]:
-        """What the search tried only some of: any of "beats", "pairs" and "timings"."""
+        """What the search tried only some of: any of "beats", "pairs", "pauses" and "timings"."""
         return sorted({what for row in self.coverage.values() for what, reason in row.items() if reason == SAMPLED})
 
     def __bool__(self) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -71,7 +70,8 @@ class Wait:
     """The tick at which another hold was last let go; or None, if one or a timer was still pending at the end."""
 
 
-class PausePoint(NamedTuple):
+@dataclass(slots=True, eq=False)
+class PausePoint:
     """A call that is about to be sent, or an event that is about to be delivered."""
 
     tick: int
@@ -219,11 +219,17 @@ class History:
     @property
     def instances_overlap(self) -> bool:
         """Whether one made a call between the first and the last of another."""
-        spans: dict[int, tuple[int, int]] = {}
+        if not self.calls:
+            return False
+        instance, busy_until, done = self.calls[0].instance, 0, set()
         for call in self.calls:
-            first, last = spans.get(call.instance, (call.tick, 0))
-            spans[call.instance] = first, max(last, call.tick, call.landed)
-        return any(one[1] > other[0] for one, other in pairwise(spans.values()))
+            if call.instance != instance:
+                done.add(instance)
+                if call.instance in done or call.tick < busy_until:
+                    return True
+                instance = call.instance
+            busy_until = max(busy_until, call.landed)
+        return False
 
     def own_occurrence(self, target: Call | Delivery) -> int:
         """Its number among the calls or events of its name that belong to its instance."""

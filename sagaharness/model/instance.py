@@ -33,9 +33,10 @@ def name_at(position: int, instances: Sequence[Instance]) -> InstanceName:
 
 
 def is_named(name: InstanceName, position: int, instances: Sequence[Instance]) -> bool:
+    for at in position, *range(len(instances)):
+        if name_at(at, instances) == name:
+            return at == position
     key = instances[position].key
-    if name in (names := [name_at(at, instances) for at in range(len(instances))]):
-        return names[position] == name
     return name == instance_name(key) or reference(name) in references(key) - _held_by_others(position, instances)
 
 

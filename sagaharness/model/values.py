@@ -21,6 +21,8 @@ SCALARS = (*ATOMS, Enum)
 DEEPEST = 40
 LONG_LIST = 16
 only_atoms = ATOMS.issuperset
+only_keys = (ATOMS - {float, Decimal}).issuperset
+"""Of those that equal themselves, which a NaN does not."""
 
 
 def is_table(rows: Sequence[Any]) -> bool:
@@ -189,8 +191,13 @@ def state_copy(value: Any) -> tuple[Any, str | None]:
 
 def hashable(value: Any, _walk: _Walk | None = None) -> Hashable:
     """A key that is equal for values with equal content."""
+    kind = type(value)
     atom: Hashable = value
-    return atom if type(value) in ATOMS and value == value else _frozen(comparable(value, _walk))
+    if kind in ATOMS and value == value:
+        return atom
+    if kind is dict and only_keys(map(type, value.values())) and only_keys(map(type, value)):
+        return frozenset(value.items())
+    return _frozen(comparable(value, _walk))
 
 
 def _frozen(value: Any) -> Hashable:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from sagaharness.judge.judgement import Judgement
 from sagaharness.model.cause import Cause
 from sagaharness.model.fault import Fault, Plan, with_fault_at
-from sagaharness.model.history import History
+from sagaharness.model.history import History, PausePoint
 from sagaharness.search.budget import Budget, OutOfBudget
 from sagaharness.search.choices import Choice, Scope, Timing, ends_of_rows, new_faults, thinned, variations
 from sagaharness.search.determinism import not_deterministic
 from sagaharness.search.durations import DELAYS, LongOutages, before_deadline
 from sagaharness.search.interleavings import Interleavings, outline
+from sagaharness.search.pause_points import without_repeats
 from sagaharness.search.runner import Runner
 from sagaharness.search.sampling import Likeness, Share, likeness_of, shared_out, ticks_at
 from sagaharness.search.tally import Tally
@@ -163,9 +164,15 @@ class Expansion:
         """Run the plan in other orders. Give those that make a call which no other does, for faults to be tried on."""
         recipe = self.expander.runner.recipe
         # An invariant may look at anything, such as the order of the calls.
-        orders = Interleavings(recipe, self._count, self.level.max_pauses, reduces=not recipe.invariants)
+        orders = Interleavings(recipe, self._count, self._points, self.level.max_pauses, reduces=not recipe.invariants)
         orders.search(self.plan, self.history)
         return [] if self.level.is_last else [Branch(*each) for each in orders.with_new_calls(self.history)]
+
+    def _points(self, points: list[PausePoint]) -> list[PausePoint]:
+        kept = points if self.level.exhaustive else without_repeats(points)
+        if len(kept) < len(points):
+            self.tally.sampled.update((point.at.name, "pauses") for point in set(points).difference(kept))
+        return kept
 
     def _count(self, plan: Plan) -> Judgement:
         self.budget.check(self.tally.runs)

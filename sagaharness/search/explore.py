@@ -98,7 +98,7 @@ class Explorer:
         return [branch._replace(share=share, sites=sites, likeness=None) for branch, (share, sites) in given if share]
 
     def _pausing(self, depth: int) -> Level:
-        return Level(depth, depth > 0, frozenset(self.tally.failures), self.limits.max_pauses)
+        return Level(depth, depth > 0, frozenset(self.tally.failures), self.limits.max_pauses, self.limits.exhaustive)
 
     def _race_with_no_fault(self, branches: BranchQueue) -> bool:
         """Say whether pauses are to be tried with faults too. A race that needs none would show in all of those."""

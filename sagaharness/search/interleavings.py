@@ -5,10 +5,13 @@ participant has already had its calls in that order, and gave the same answers a
 order is still followed to those that a further pause makes of it.
 """
 
-from collections import deque
+from bisect import bisect
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sagaharness.assembly.recipe import Recipe
@@ -17,16 +20,17 @@ from sagaharness.model.call import Call
 from sagaharness.model.fault import Fault, Plan, faults_in
 from sagaharness.model.history import Delivery, History, Pause, PausePoint
 from sagaharness.model.values import hashable, same_state
-from sagaharness.search.pause_points import long_pauses, pause_at, points_after_last_pause
+from sagaharness.search.pause_points import KeepPoints, long_pauses, pause_at, points_after_last_pause
 
 
-class Segment(NamedTuple):
+@dataclass(slots=True)
+class Segment:
     """What an instance does from one point at which it could pause to the next."""
 
     instance: int
     micros: int
     pause: Fault | None
-    landings: tuple[tuple[str, int], ...]
+    landings: list[tuple[str, int]]
     """Each with its participant, and a number that stands for the call and its answer."""
 
 
@@ -42,8 +46,10 @@ class Forecast(NamedTuple):
 class Interleavings:
     """The search around one plan. What comes of it depends on nothing else, so it is the same in any process."""
 
-    def __init__(self, recipe: Recipe, run: Callable[[Plan], Judgement], max_pauses: int, *, reduces: bool) -> None:
-        self.recipe, self.run, self.max_pauses, self.reduces = recipe, run, max_pauses, reduces
+    def __init__(
+        self, recipe: Recipe, run: Callable[[Plan], Judgement], keep: KeepPoints, max_pauses: int, *, reduces: bool
+    ) -> None:
+        self.recipe, self.run, self.keep, self.max_pauses, self.reduces = recipe, run, keep, max_pauses, reduces
         self.passed: list[tuple[Plan, History]] = []
         self._numbers: dict[Hashable, int] = {}
         self._orders: set[Hashable] = set()
@@ -52,6 +58,7 @@ class Interleavings:
 
     def search(self, plan: Plan, history: History) -> None:
         """`history` is the run of this plan."""
+        self._longest = len(faults_in(plan)) + self.max_pauses
         self._follow(tuple(history.by_instance(each) if each.times == 1 else each for each in plan), history)
         while self._todo:
             plan, forecast = self._todo.popleft()
@@ -64,15 +71,16 @@ class Interleavings:
 
     def with_new_calls(self, unpaused: History) -> Iterator[tuple[Plan, int, int]]:
         """Each plan that led to a call which none before it did, with the tick before that call, and its last tick."""
-        made = {_identity(point) for point in unpaused.pause_points}
+        made = set(map(_identity, unpaused.pause_points))
         for plan, history in self.passed:
-            new = [point for point in history.pause_points if _identity(point) not in made]
-            made.update(map(_identity, new))
-            if new:
-                yield plan, max(new[0].tick - 1, history.pauses[-1].point.tick), history.tick
+            if not made.issuperset(map(_identity, history.pause_points)):
+                first = next(point for point in history.pause_points if _identity(point) not in made)
+                made.update(map(_identity, history.pause_points))
+                yield plan, max(first.tick - 1, history.pauses[-1].point.tick), history.tick
 
     def _follow(self, plan: Plan, history: History) -> None:
-        order = tuple((self._number(each.call), each.micros) for each in history.landings)
+        numbers = [self._number(each.call) for each in history.landings]
+        order = (*numbers, *[each.micros for each in history.landings])
         if self.reduces and order in self._orders:
             return
         self._orders.add(order)
@@ -80,67 +88,33 @@ class Interleavings:
         # A second pause says where a long one ends. With a fault, it lasts to the end.
         if long and (faults_in(plan) or (self.reduces and _only_waited(long, history))):
             return
-        points = points_after_last_pause(history, self.recipe)
-        segments = self._segments(history, points) if self.reduces else None
+        points = points_after_last_pause(history, self.recipe, self.keep)
+        segments = _segments(history, points, numbers) if self.reduces else None
         if segments:
-            for participant, calls in _by_participant(segments).items():
+            for participant, calls in _by_participant(segments):
                 self._endings[participant, calls] = history.final.get(participant)
             self._queue_forecasts(plan, Forecast(segments, history.final))
-        if self._has_room(plan):
+        if len(plan) < self._longest:
             if not segments:
                 self._todo += (((*plan, pause_at(point, history)), None) for point in points if point.has_rival)
-            self._todo += (((*plan, pause), None) for pause in long_pauses(points, history, self.recipe))
-
-    def _has_room(self, plan: Plan) -> bool:
-        return len(plan) - len(faults_in(plan)) < self.max_pauses
+            self._todo += [((*plan, pause), None) for pause in long_pauses(points, history, self.recipe)]
 
     def _number(self, call: Call) -> int:
         answer = call.seen, hashable(call.result), type(call.error).__name__
         return self._numbers.setdefault((call.instance, call.name, hashable(call.args), answer), len(self._numbers))
 
-    def _segments(self, history: History, points: list[PausePoint]) -> list[Segment] | None:
-        """None unless each instance is one thread of calls, so that it is plain what a pause would do to the order."""
-        if history.restarts or history.reacts or len(history.deliveries) != len(history.instances):
-            return None
-        if any(pause.fault.after is not None for pause in history.pauses):
-            return None
-        calls = history.calls
-        if any(
-            call.landed > later.tick and not (call.fault and call.fault.kind == "late")
-            for call, later in pairwise(calls)
-        ):
-            return None
-        pauses = {point.at: pause_at(point, history) for point in points}
-        begun: list[Call | Delivery] = sorted([*calls, *history.deliveries], key=lambda each: each.tick)
-        last = {wait.call for wait in history.waits if wait.end > begun[-1].tick}
-        landings, segments = deque(history.landings), []
-        for each, end in zip(begun, [*(each.tick for each in begun[1:]), history.tick + 1], strict=True):
-            landed = []
-            while (
-                landings and landings[0].tick < end and not (landings[0].call in last and landings[0].call is not each)
-            ):
-                landed.append(landings.popleft().call)
-            segments.append(Segment(each.instance or 0, each.micros, pauses.get(each), self._shared(landed)))
-        return [*segments, Segment(-1, -1, None, self._shared([each.call for each in landings]))]
-
-    def _shared(self, calls: list[Call]) -> tuple[tuple[str, int], ...]:
-        """A stub keeps nothing, so the order of its calls cannot matter."""
-        return tuple(
-            (str(call.endpoint.participant), self._number(call)) for call in calls if not call.endpoint.is_stub
-        )
-
     def _queue_forecasts(self, plan: Plan, forecast: Forecast) -> None:
         segments = forecast.segments
-        for at in range(forecast.first, len(segments)) if self._has_room(plan) else ():
+        for at in range(forecast.first, len(segments)) if len(plan) < self._longest else ():
             if (pause := segments[at].pause) and (paused := _with_pause(segments, at)):
                 self._todo.append(((*plan, pause), Forecast(paused, forecast.final, at)))
 
     def _is_known(self, forecast: Forecast) -> bool:
         endings, final = self._endings, forecast.final
-        return all(
-            order in endings and same_state(endings[order], final.get(order[0]))
-            for order in _by_participant(forecast.segments).items()
-        )
+        for order in _by_participant(forecast.segments):
+            if order not in endings or not same_state(endings[order], final.get(order[0])):
+                return False
+        return True
 
 
 def outline(history: History) -> str:
@@ -165,8 +139,31 @@ def _only_waited(pause: Pause, history: History) -> bool:
     return all(call.endpoint.step is None and (call.instance, call.name, call.seen) in asked for call in later)
 
 
-def _identity(point: PausePoint) -> Hashable:
-    return point.instance, point.at.name, point.own
+_identity = attrgetter("instance", "at.name", "own")
+
+
+def _segments(history: History, points: list[PausePoint], numbers: list[int]) -> list[Segment] | None:
+    """None unless each instance is one thread of calls, so that it is plain what a pause would do to the order."""
+    if history.restarts or history.reacts or len(history.deliveries) != len(history.instances):
+        return None
+    if any(pause.fault.after is not None for pause in history.pauses):
+        return None
+    for call, later in pairwise(history.calls):
+        if call.landed > later.tick and not (call.fault and call.fault.kind == "late"):
+            return None
+    pauses = {point.at: pause_at(point, history) for point in points}
+    begun: list[Call | Delivery] = sorted([*history.calls, *history.deliveries], key=attrgetter("tick"))
+    ticks = [each.tick for each in begun]
+    segments = [Segment(each.instance or 0, each.micros, pauses.get(each), []) for each in begun]
+    segments.append(Segment(-1, -1, None, []))
+    last, at = [wait.call for wait in history.waits if wait.end > ticks[-1]], 0
+    for (tick, _, call, _, _), number in zip(history.landings, numbers, strict=True):
+        if at < len(begun):
+            at = max(bisect(ticks, tick) - 1, 0)
+            at = len(begun) if call in last and call is not begun[at] else at  # It waits for all, in any order.
+        if not call.endpoint.is_stub:  # A stub keeps nothing, so the order of its calls cannot matter.
+            segments[at].landings.append((str(call.endpoint.participant), number))
+    return segments
 
 
 def _with_pause(segments: Sequence[Segment], at: int) -> list[Segment] | None:
@@ -178,12 +175,18 @@ def _with_pause(segments: Sequence[Segment], at: int) -> list[Segment] | None:
     rest = [segment for segment in segments[at + 1 : end] if segment.instance == first.instance]
     if not others:
         return None
-    return [*segments[:at], *others, first._replace(pause=None), *rest, *segments[end:]]
+    return [
+        *segments[:at],
+        *others,
+        Segment(first.instance, first.micros, None, first.landings),
+        *rest,
+        *segments[end:],
+    ]
 
 
-def _by_participant(segments: Sequence[Segment]) -> dict[str, tuple[int, ...]]:
-    calls: dict[str, tuple[int, ...]] = {}
+def _by_participant(segments: Sequence[Segment]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    calls = defaultdict(list)
     for segment in segments:
         for participant, call in segment.landings:
-            calls[participant] = (*calls.get(participant, ()), call)
-    return calls
+            calls[participant].append(call)
+    return zip(calls, map(tuple, calls.values()), strict=True)

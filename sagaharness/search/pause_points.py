@@ -1,6 +1,6 @@
 """Where a pause can be added to a plan, read off the run that it gave."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from sagaharness.assembly.recipe import Recipe
 from sagaharness.model.arguments import item_of
@@ -8,7 +8,20 @@ from sagaharness.model.call import Call
 from sagaharness.model.fault import LAST, Fault
 from sagaharness.model.history import History, PausePoint
 from sagaharness.model.instance import name_at
-from sagaharness.search.choices import thinned
+from sagaharness.search.choices import ALIKE, thinned
+
+KeepPoints = Callable[[list[PausePoint]], list[PausePoint]]
+
+
+def without_repeats(points: list[PausePoint]) -> list[PausePoint]:
+    """Without the middle of each long row of equal calls or events, such as polls."""
+    if all(point.own <= ALIKE + 1 for point in points):
+        return points
+    return thinned(points, _row)
+
+
+def _row(point: PausePoint) -> Hashable:
+    return point.instance, item_of(point.at) if isinstance(point.at, Call) else point.at.name
 
 
 def _points(history: History, replicas: int) -> list[PausePoint]:
@@ -17,14 +30,15 @@ def _points(history: History, replicas: int) -> list[PausePoint]:
         return []
     begin, end = history.deliveries[0].arrived, _last_news(history)
     within = [point for point in history.pause_points if begin <= point.tick <= end]
-    points = list(_worth_trying(within, history, replicas))
-    return thinned(points, lambda point: item_of(point.at) if isinstance(point.at, Call) else point.at.name)
+    return list(_worth_trying(within, history, replicas))
 
 
 def _last_news(history: History) -> int:
     """After this tick the run only polls: each call is one that was made before, at an earlier time."""
     first_times: dict[Hashable, int] = {}
     news = history.deliveries[-1].tick
+    if history.calls and history.calls[0].micros == history.calls[-1].micros:
+        return max(news, history.calls[-1].tick)
     for call in history.calls:
         if (
             first_times.setdefault((call.process, call.instance, call.name), call.micros) == call.micros
@@ -56,15 +70,17 @@ def next_pauses(history: History, recipe: Recipe) -> list[Fault]:
     return [*(pause_at(point, history) for point in points if point.has_rival), *long_pauses(points, history, recipe)]
 
 
-def points_after_last_pause(history: History, recipe: Recipe) -> list[PausePoint]:
+def points_after_last_pause(history: History, recipe: Recipe, keep: KeepPoints = without_repeats) -> list[PausePoint]:
     since = history.pauses[-1].point.tick if history.pauses else 0
-    return [point for point in _points(history, recipe.replicas or 1) if point.tick > since]
+    return [point for point in keep(_points(history, recipe.replicas or 1)) if point.tick > since]
 
 
 def long_pauses(points: list[PausePoint], history: History, recipe: Recipe) -> list[Fault]:
     """Only a plan's first pause may be long."""
+    if history.pauses:
+        return []
     after = LAST if recipe.max_delay is None else recipe.max_delay
-    return [pause_at(point, history, after) for point in points if _may_outlast(point, history) and not history.pauses]
+    return [pause_at(point, history, after) for point in points if _may_outlast(point, history)]
 
 
 def _may_outlast(point: PausePoint, history: History) -> bool:

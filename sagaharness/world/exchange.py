@@ -126,7 +126,7 @@ class Exchange:
         call.micros, call.origin, call.process = scheduler.now, self.origin, host.incarnation
         call.replica, call.cancellable = host.replica, host.is_cancellable
         history.calls.append(call)
-        if len(history.instances) > 1:
+        if len(history.instances) > 1 and not self.cluster.pauses:
             call.instance = self.instances.behind(call)
         if route.also_undoes and is_undo(call, route.also_undoes, history):
             route = call.endpoint = route.as_undo

@@ -93,8 +93,9 @@ class Instances:
     def _relayed_for(self, call: Call, cause: int) -> int:
         """Work that one instance found in a shared table, such as an outbox, is still the other's that it names."""
         name = name_at(cause, self.all)
-        if any(type(value) is type(name) and value == name for value in call.args.values()):
-            return cause  # The common case, decided without a look inside any value.
+        for value in call.args.values():
+            if type(value) is type(name) and value == name:
+                return cause  # The common case, decided without a look inside any value.
         reads = [each.result for each in self.history.calls if each.endpoint.step is None and each.result is not None]
         if not reads or (values := references(call.args)) & self._name(cause):
             return cause

@@ -26,7 +26,7 @@ from sagaharness.world.instances import Instances
 Job = Callable[[], object]
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Held:
     pause: Pause
     host: Host | None
@@ -65,29 +65,37 @@ class Pauses:
     # Where a pause can begin
 
     def before(self, call: Call, host: Host) -> None:
-        if held := self._at_call(call, host, is_blocking=True):
+        """Give the call its instance, and hold it if the plan says so."""
+        if held := self._at_call(call, host, is_busy=False):
             self._block(held)
+            self._attribute(call)
 
     async def before_async(self, call: Call, host: Host) -> None:
-        if (held := self._at_call(call, host, is_blocking=False)) and held.frozen:
-            self._block(held)
-        elif held:
-            wake = asyncio.Event()
-            held.jobs.append(wake.set)
-            await wake.wait()
+        loop: Any = asyncio.get_running_loop()
+        if held := self._at_call(call, host, is_busy=bool(loop._ready or loop.due)):
+            if held.frozen:
+                self._block(held)
+            else:
+                wake = asyncio.Event()
+                held.jobs.append(wake.set)
+                await wake.wait()
+            self._attribute(call)
+
+    def _attribute(self, call: Call) -> None:
+        if len(self.instances.all) > 1:
+            call.instance = self.instances.behind(call)
 
     def _block(self, held: Held) -> None:
         waiter = Waiter(self.scheduler)
         held.jobs.append(waiter.release)
         waiter.wait()
 
-    def _at_call(self, call: Call, host: Host, *, is_blocking: bool) -> Held | None:
+    def _at_call(self, call: Call, host: Host, *, is_busy: bool) -> Held | None:
         if self.scheduler.closed:
             return None
-        instance = self.instances.behind(call) if len(self.instances.all) > 1 else 0
-        call.instance, call.replica = instance, host.replica
-        loop: Any = None if is_blocking else asyncio.get_running_loop()
-        held = self._arrive(call.name, instance, call, host, bool(loop and (loop._ready or loop.due)))
+        self._attribute(call)
+        call.replica = host.replica
+        held = self._arrive(call.name, call.instance, call, host, is_busy)
         if held and self.take_over and isinstance(held.pause.fault.after, float):
             # As under a collector's pause or a suspended machine, its heartbeats stop too.
             held.frozen = host.process
@@ -105,14 +113,16 @@ class Pauses:
 
     def _arrive(self, name: str, instance: int, at: Call | Delivery, host: Host | None, is_busy: bool) -> Held | None:
         scheduler, history = self.scheduler, self.history
-        timer = scheduler.next_timer()
+        timer = scheduler.next_timer() if scheduler.timers else None
         is_queued = self.not_begun or self.held or self.waiting or self.injector.released or scheduler.ready
         has_rival = bool(is_busy or is_queued or (timer and timer.when <= scheduler.now))
-        counts = self._count(name, instance)
-        point = PausePoint(history.tick + 1, at, instance, *counts, has_rival, timer is not None)
+        everyones, own = self._count(name, instance)
+        point = PausePoint(history.tick + 1, at, instance, everyones, own, has_rival, timer is not None)
         for fault in self.injector.pauses:
-            if fault.target == name and self._aims_at(fault, point):
-                return self._begin(fault, point, host)
+            if fault.target == name and fault.covers(everyones if fault.instance is None else own):
+                instances = self.instances.all
+                if fault.instance is None or (instances and is_named(fault.instance, instance, instances)):
+                    return self._begin(fault, point, host)
         history.pause_points.append(point)
         return None
 
@@ -122,12 +132,6 @@ class Pauses:
         arrivals[name, None] = everyones = arrivals.get((name, None), 0) + 1
         arrivals[name, instance] = own = arrivals.get((name, instance), 0) + 1
         return everyones, own
-
-    def _aims_at(self, fault: Fault, point: PausePoint) -> bool:
-        if fault.instance is None:
-            return fault.covers(point.occurrence)
-        instances = self.instances.all
-        return fault.covers(point.own) and bool(instances) and is_named(fault.instance, point.instance, instances)
 
     def _begin(self, fault: Fault, point: PausePoint, host: Host | None) -> Held:
         scheduler, history = self.scheduler, self.history
@@ -152,9 +156,10 @@ class Pauses:
 
     def _yield_to_oldest(self, brief: Held) -> None:
         """Those that were paused before it go on first. So a second pause says when a long one ends."""
-        oldest = next(each for each in self.held if each.is_brief or each.pause.fault.after == LAST)
         self._brief.appendleft(brief)
-        self._end(oldest)
+        for held in self.held:
+            if held.is_brief or held.pause.fault.after == LAST:
+                return self._end(held)
 
     def _time_is_up(self, held: Held) -> None:
         if self.take_over and held.host:

@@ -8,10 +8,11 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from sagaharness.model.arguments import find_key
+from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call, Endpoint
 from sagaharness.model.copies import copied
 from sagaharness.model.errors import InjectedError, SetupError

@@ -37,7 +37,7 @@ def held_by(values: Iterable[Any], depth: int = DEPTH) -> Iterator[tuple[Any, An
     """Each object of a database library that is among the values or in their attributes, with its driver."""
     for value in islice(values, WIDTH):
         kind = type(value)
-        if kind in ATOMS or issubclass(kind, Uncopied | type):
+        if kind in ATOMS or kind is set or (kind in (dict, list) and not value) or issubclass(kind, (Uncopied, type)):
             continue
         if driver := driver_of(value):
             yield driver, value
