@@ -8,7 +8,8 @@ from importlib import import_module
 from greenlet import getcurrent
 
 from sagaharness.intercept import clocks, event_loops
-from sagaharness.intercept.registry import registry
+from sagaharness.intercept.output import HeldOutput
+from sagaharness.intercept.registry import Patch, apply, registry
 from sagaharness.kernel import running_loop
 from sagaharness.kernel.ctrl_c import CtrlC, uninterrupted
 from sagaharness.kernel.real_thread import real_thread
@@ -44,6 +45,7 @@ class Environment:
         """Hold it to keep the runs of other threads out."""
         self._owner = self._depth = 0
         self._deferred: list[Callable[[], None]] = []
+        self._streams: list[Patch] = []
         self._ctrl_c = CtrlC(_stop_run)
         self._watchdog = Watchdog(lambda: self._owner)
 
@@ -69,6 +71,11 @@ class Environment:
         self._deferred.append(work)
         if not self._owner and self._begin(wait=False):
             self._end()
+
+    @uninterrupted
+    def watch_streams(self) -> None:
+        """Until the environment is left, a run can hold what it prints."""
+        self._streams = self._streams or apply(HeldOutput.patches())
 
     def _begin(self, *, wait: bool) -> bool:
         began = False
@@ -113,6 +120,9 @@ class Environment:
         self._outer_loop, self._hooks = running_loop.leave(), sys.get_asyncgen_hooks()
 
     def _uninstall(self) -> None:
+        if self._streams:
+            apply(self._streams)
+            self._streams = []
         registry.take_off()
         sys.set_asyncgen_hooks(*self._hooks)
         running_loop.rejoin(self._outer_loop)

@@ -64,6 +64,8 @@ class JobQueue(NamedTuple):
     is_open: Callable[[Any], bool] | None = None
     urgent: bool = False
     """Whether it also comes before a `last` timer that is next. It always comes before other timers."""
+    blocks: bool = True
+    """If the job cannot block, it needs no fiber."""
 
 
 class Scheduler:
@@ -225,7 +227,11 @@ class Scheduler:
                 return chosen
             else:
                 del queue.items[position]
-                return process, queue.job, (work,)
+                if queue.blocks:
+                    return process, queue.job, (work,)
+                queue.job(work)
+            if self.ready and not self.policy:
+                return self.ready.popleft()
         return None
 
     def _runnable(self) -> Iterator[tuple[Process, Any, Any, int]]:

@@ -25,6 +25,9 @@ class Instance:
 def name_at(position: int, instances: Sequence[Instance]) -> InstanceName:
     """Its key; or, of a key with fields, the first string or number that no other instance's has."""
     instance = instances[position]
+    if type(instance.key) in (str, int):
+        name: InstanceName = instance.key
+        return name
     if instance.name[0] != len(instances):
         key, others = instance.key, _held_by_others(position, instances)
         own = (value for value in contents(key) if type(value) in (str, int) and reference(value) not in others)

@@ -166,7 +166,7 @@ class Expansion:
         # An invariant may look at anything, such as the order of the calls.
         orders = Interleavings(recipe, self._count, self._points, self.level.max_pauses, reduces=not recipe.invariants)
         orders.search(self.plan, self.history)
-        return [] if self.level.is_last else [Branch(*each) for each in orders.with_new_calls(self.history)]
+        return [] if self.level.is_last else [Branch(*each) for each in orders.with_new_calls]
 
     def _points(self, points: list[PausePoint]) -> list[PausePoint]:
         kept = points if self.level.exhaustive else without_repeats(points)

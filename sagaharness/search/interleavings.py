@@ -50,7 +50,9 @@ class Interleavings:
         self, recipe: Recipe, run: Callable[[Plan], Judgement], keep: KeepPoints, max_pauses: int, *, reduces: bool
     ) -> None:
         self.recipe, self.run, self.keep, self.max_pauses, self.reduces = recipe, run, keep, max_pauses, reduces
-        self.passed: list[tuple[Plan, History]] = []
+        self.with_new_calls: list[tuple[Plan, int, int]] = []
+        """Each plan that led to a call which none before it did, with the tick before that call, and its last tick."""
+        self._made: set[Hashable] = set()
         self._numbers: dict[Hashable, int] = {}
         self._orders: set[Hashable] = set()
         self._endings: dict[tuple[str, tuple[int, ...]], Any] = {}
@@ -59,6 +61,7 @@ class Interleavings:
     def search(self, plan: Plan, history: History) -> None:
         """`history` is the run of this plan."""
         self._longest = len(faults_in(plan)) + self.max_pauses
+        self._made.update(map(_identity, history.pause_points))
         self._follow(tuple(history.by_instance(each) if each.times == 1 else each for each in plan), history)
         while self._todo:
             plan, forecast = self._todo.popleft()
@@ -66,17 +69,15 @@ class Interleavings:
             if forecast and len(plan) > 1 and self._is_known(forecast):
                 self._queue_forecasts(plan, forecast)
             elif not (judgement := self.run(plan)).violations and plan[-1] in judgement.history.fired:
-                self.passed.append((plan, judgement.history))
+                self._note_new_calls(plan, judgement.history)
                 self._follow(plan, judgement.history)
 
-    def with_new_calls(self, unpaused: History) -> Iterator[tuple[Plan, int, int]]:
-        """Each plan that led to a call which none before it did, with the tick before that call, and its last tick."""
-        made = set(map(_identity, unpaused.pause_points))
-        for plan, history in self.passed:
-            if not made.issuperset(map(_identity, history.pause_points)):
-                first = next(point for point in history.pause_points if _identity(point) not in made)
-                made.update(map(_identity, history.pause_points))
-                yield plan, max(first.tick - 1, history.pauses[-1].point.tick), history.tick
+    def _note_new_calls(self, plan: Plan, history: History) -> None:
+        made = self._made
+        if not made.issuperset(map(_identity, history.pause_points)):
+            first = next(point for point in history.pause_points if _identity(point) not in made)
+            made.update(map(_identity, history.pause_points))
+            self.with_new_calls.append((plan, max(first.tick - 1, history.pauses[-1].point.tick), history.tick))
 
     def _follow(self, plan: Plan, history: History) -> None:
         numbers = [self._number(each.call) for each in history.landings]
@@ -100,8 +101,9 @@ class Interleavings:
             self._todo += [((*plan, pause), None) for pause in long_pauses(points, history, self.recipe)]
 
     def _number(self, call: Call) -> int:
-        answer = call.seen, hashable(call.result), type(call.error).__name__
-        return self._numbers.setdefault((call.instance, call.name, hashable(call.args), answer), len(self._numbers))
+        error = type(call.error).__name__
+        mark = call.instance, call.name, hashable(call.args), call.seen, hashable(call.result), error
+        return self._numbers.setdefault(mark, len(self._numbers))
 
     def _queue_forecasts(self, plan: Plan, forecast: Forecast) -> None:
         segments = forecast.segments

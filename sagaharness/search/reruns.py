@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from sagaharness.assembly.recipe import Recipe
+from sagaharness.intercept.environment import environment
 from sagaharness.intercept.output import HeldOutput
 from sagaharness.judge.evidence import OTHER_SEED, OTHER_START, Evidence, Rerun
 from sagaharness.model.arguments import references
@@ -19,8 +20,7 @@ SHIFT = timedelta(hours=25, minutes=1, seconds=1.001001)
 
 def hold_output(simulation: Simulation) -> HeldOutput:
     """For a run that the test did not make itself."""
-    for patch in HeldOutput.patches():
-        simulation.patch(*patch)
+    environment.watch_streams()
     return HeldOutput(simulation.scheduler)
 
 

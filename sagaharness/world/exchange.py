@@ -175,12 +175,15 @@ class Exchange:
                 earlier.append(attempt)
 
     def _strike(self, call: Call) -> None:
-        fault = call.fault = next(
-            (each for each in self.injector.armed[call.name] if self.injector.applies(each, call)), None
-        )
-        if self.injector.hurry_to > call.micros and fault and self.history.by_name[call.name][-2].micros == call.micros:
+        for fault in self.injector.armed[call.name]:
+            if self.injector.applies(fault, call):
+                call.fault = fault
+                break
+        else:
+            return
+        if self.injector.hurry_to > call.micros and self.history.by_name[call.name][-2].micros == call.micros:
             self.scheduler.move_to(self.injector.hurry_to)  # It tries again with no pause, so no idle time will come.
-        if fault and fault.kind == "crash_before" and (fault.after is None or call.endpoint.is_command):
+        if fault.kind == "crash_before" and (fault.after is None or call.endpoint.is_command):
             self.injector.carry_out(fault, call, self._crash, call)
             self.scheduler.halt()
 

@@ -48,7 +48,7 @@ class Injector:
 
     def arm(self, fault: Fault) -> None:
         self.faults.append(fault)
-        (self.pauses if fault.is_pause else self.armed.setdefault(fault.target, [])).append(fault)
+        (self.pauses if fault.kind == "pause" else self.armed.setdefault(fault.target, [])).append(fault)
 
     def aims_at(self, fault: Fault, target: Call | Delivery) -> bool:
         return fault.covers(self._occurrence(fault, target))

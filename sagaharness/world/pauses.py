@@ -4,7 +4,8 @@ With no pause, racing events begin one after another, each when the one before c
 """
 
 import asyncio
-from collections import deque
+import operator
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -50,14 +51,17 @@ class Pauses:
         self.not_begun: deque[Job] = deque()
         self.held: list[Held] = []
         self._brief: deque[Held] = deque()
-        self._arrivals: dict[tuple[str, int | None], int] = {}
-        for call in self.history.calls:
-            self._count(call.name, call.instance)
+        self._arrivals: defaultdict[str, defaultdict[int | None, int]] = defaultdict(lambda: defaultdict(int))
+        for earlier in self.history.calls:
+            self._count(earlier.name, earlier.instance)
         self.scheduler.queues = (
             *self.scheduler.queues,
-            JobQueue(self.not_begun, injector.outside, lambda job: job(), lambda _: not self.scheduler.due_timer()),
-            JobQueue(self._brief, injector.outside, self._yield_to_oldest, self._is_quiet),
+            JobQueue(self.not_begun, injector.outside, operator.call, self._has_no_due_timer, blocks=False),
+            JobQueue(self._brief, injector.outside, self._yield_to_oldest, self._is_quiet, blocks=False),
         )
+
+    def _has_no_due_timer(self, _: Job) -> bool:
+        return not self.scheduler.due_timer()
 
     def _is_quiet(self, _: Held) -> bool:
         return not (self.waiting or self.scheduler.due_timer())
@@ -119,7 +123,8 @@ class Pauses:
         everyones, own = self._count(name, instance)
         point = PausePoint(history.tick + 1, at, instance, everyones, own, has_rival, timer is not None)
         for fault in self.injector.pauses:
-            if fault.target == name and fault.covers(everyones if fault.instance is None else own):
+            tries = (everyones if fault.instance is None else own) - fault.occurrence
+            if 0 <= tries < fault.times and fault.target == name:
                 instances = self.instances.all
                 if fault.instance is None or (instances and is_named(fault.instance, instance, instances)):
                     return self._begin(fault, point, host)
@@ -128,10 +133,10 @@ class Pauses:
 
     def _count(self, name: str, instance: int) -> tuple[int, int]:
         """One more arrival at this name: the number of all, and of the instance's own."""
-        arrivals = self._arrivals
-        arrivals[name, None] = everyones = arrivals.get((name, None), 0) + 1
-        arrivals[name, instance] = own = arrivals.get((name, instance), 0) + 1
-        return everyones, own
+        arrivals = self._arrivals[name]
+        arrivals[None] += 1
+        arrivals[instance] += 1
+        return arrivals[None], arrivals[instance]
 
     def _begin(self, fault: Fault, point: PausePoint, host: Host | None) -> Held:
         scheduler, history = self.scheduler, self.history
