@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from hypothesis import strategies as st
@@ -24,20 +25,6 @@ from sagaharness.strategies.openings import Probed
 class Choice:
     options: tuple["Fault | Choice | None", ...]
     """None ends the plan."""
-
-
-class Picker:
-    """Makes the choices of one plan."""
-
-    def __init__(self, draw: st.DrawFn) -> None:
-        self._draw, self._turn = draw, 0
-
-    def pick(self, option: Any) -> Any:
-        while type(option) is Choice:
-            self._turn += 1
-            count = len(option.options)
-            option = option.options[self._draw(_positions(self._turn, count))[1] if count > 1 else 0]
-        return option
 
 
 def fault_plans(
@@ -81,19 +68,20 @@ def fault_plans(
     @st.composite
     def plans(draw: st.DrawFn) -> Plan:
         plan: list[Fault] = []
-        state, pick = guide.start, Picker(draw).pick
-        while len(plan) < max_faults and (fault := pick(next_faults(state, len(plan) >= min_faults))):
-            plan.append(pick(variants(state, fault)))
+        state = guide.start
+        while len(plan) < max_faults and (fault := _pick(next_faults(state, len(plan) >= min_faults), draw)):
+            plan.append(_pick(variants(state, fault), draw))
             state = after(state, plan[-1])
         for _ in range(max_pauses):
             pauses = guide.pauses(state)
-            if not (pauses and (pause := pick(Choice((None, Choice(tuple(pauses))))))):
+            if not (pauses and (pause := _pick(Choice((None, Choice(tuple(pauses)))), draw))):
                 break
             plan.append(replace(pause, drawn=True))
             state = after(state, plan[-1])
         return tuple(plan)
 
-    return plans()
+    # Hypothesis copies one draw over another, except in a unique list. Here that means nothing, and is slow.
+    return st.lists(plans(), min_size=1, max_size=1, unique_by=len).map(itemgetter(0))
 
 
 def single_faults(
@@ -117,10 +105,15 @@ def _choice(offered: list[Any]) -> Choice:
     return Choice((*options, _choice(seldom)) if seldom else tuple(options))
 
 
+def _pick(option: Any, draw: st.DrawFn) -> Any:
+    while type(option) is Choice:
+        option = option.options[draw(_positions(len(option.options))) if len(option.options) > 1 else 0]
+    return option
+
+
 @lru_cache(REMEMBERED)
-def _positions(turn: int, count: int) -> st.SearchStrategy[tuple[int, int]]:
-    """Another for each turn, or Hypothesis would spend half its time copying one draw to where it means nothing."""
-    return st.sampled_from([(turn, position) for position in range(count)])
+def _positions(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count))
 
 
 def _guide(source: Graph | Probed, events: tuple[Any, ...]) -> GraphGuide | RunGuide:

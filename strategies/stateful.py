@@ -101,9 +101,7 @@ class SagaMachine(RuleBasedStateMachine):
 
     def _next_fault(self) -> st.SearchStrategy[Fault]:
         guide, plan = _knowledge(type(self))[0], self.plan
-        return st.sampled_from(self._faults_ahead()).flatmap(
-            lambda fault: st.sampled_from(guide.variants((*plan, fault)))
-        )
+        return st.sampled_from(self._faults_ahead()).flatmap(lambda fault: st.sampled_from(guide.variants(plan, fault)))
 
 
 @cache
