@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 from hypothesis import strategies as st
@@ -19,6 +18,8 @@ from sagaharness.model.together import flattened
 from sagaharness.model.values import one_or_many
 from sagaharness.strategies.guides import REMEMBERED, GraphGuide, RunGuide
 from sagaharness.strategies.openings import Probed
+
+PAUSES = st.booleans()
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +75,13 @@ def fault_plans(
             state = after(state, plan[-1])
         for _ in range(max_pauses):
             pauses = guide.pauses(state)
-            if not (pauses and (pause := _pick(Choice((None, Choice(tuple(pauses)))), draw))):
+            if not (pauses and draw(PAUSES)):
                 break
-            plan.append(replace(pause, drawn=True))
+            plan.append(replace(_pick(Choice(tuple(pauses)), draw), drawn=True))
             state = after(state, plan[-1])
         return tuple(plan)
 
-    # Hypothesis copies one draw over another, except in a unique list. Here that means nothing, and is slow.
-    return st.lists(plans(), min_size=1, max_size=1, unique_by=len).map(itemgetter(0))
+    return plans()
 
 
 def single_faults(

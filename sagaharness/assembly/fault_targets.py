@@ -24,9 +24,12 @@ def check_target(fault: Fault, recipe: Recipe, fakes: dict[str, Any], events: It
     target, graph = fault.target, recipe.graph
     if graph and target == graph.escalation_call:
         raise SetupError(f"{target!r} is the escalation, which is never faulted. Aim {fault!r} at a step or its undo.")
-    (_check_call_or_event if fault.kind == "duplicate" else check_name)(target, recipe, fakes, events)
+    if fault.is_pause:
+        _check_moment(target, recipe, fakes, events)
+    else:
+        (_check_call_or_event if fault.kind == "duplicate" else check_name)(target, recipe, fakes, events)
     if isinstance(fault.after, str | tuple):
-        _check_call_or_event(fault.after if isinstance(fault.after, str) else fault.after[0], recipe, fakes, events)
+        _check_moment(fault.after if isinstance(fault.after, str) else fault.after[0], recipe, fakes, events)
     step = graph.by_action.get(target) if graph else None
     if fault.does.request == "partly" and not (step and step.partly):
         raise SetupError(f"{fault!r} has no part of the work to do. Write Step({target!r}, ..., partly=a_function).")
@@ -41,6 +44,13 @@ def _check_call_or_event(name: str, recipe: Recipe, fakes: dict[str, Any], event
     """An event that is a string or a dict can have any name, even `payment.charged` beside `payment.charge`."""
     if not ("." in name and _has_messages(recipe)):
         check_name(name, recipe, fakes, events)
+
+
+def _check_moment(name: str, recipe: Recipe, fakes: dict[str, Any], events: Iterable[Any]) -> None:
+    """It may also be an event for `start`. A harness that has none is given them later, by `run`."""
+    names = set(map(name_of, flattened(events)))
+    if name not in names and (names or name.partition(".")[0] in fakes or nearest(name, recipe.routes.named, SLIP)):
+        _check_call_or_event(name, recipe, fakes, events)
 
 
 def check_name(name: str, recipe: Recipe, fakes: dict[str, Any], events: Iterable[Any]) -> None:

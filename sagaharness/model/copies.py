@@ -1,28 +1,35 @@
 """Deep copies of users' values. Each argument of each call needs one, and `copy.deepcopy` alone would double a run."""
 
 import copy
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
+from operator import countOf
 from typing import Any
 
 from sagaharness.model.messages import fields_of
-from sagaharness.model.values import ATOMS, Uncopied, is_table, only_atoms
+from sagaharness.model.values import ATOMS, LONG_LIST, Uncopied, is_table, only_atoms
 
 COPY_HOOKS = ("__deepcopy__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__new__")
 
 Memo = dict[int, Any]
 """As for `copy.deepcopy`, which shares it: the copy of each value by its id."""
 Copier = Callable[[Any, Memo], Any]
+READ_ONLY = 0
+"""In a memo, where it is no value's id."""
+_tables: deque[list[Any]] = deque(maxlen=4)
+"""Copies of the last few. A payload is passed on from call to call, and to compare it is quicker than to copy it."""
 
 
-def copied(value: Any) -> Any:
-    """A deep copy, or the value itself if it cannot change or cannot be copied."""
+def copied(value: Any, *, read_only: bool = False) -> Any:
+    """A deep copy, or the value itself if it cannot change or cannot be copied. `read_only` ones may share parts."""
     kind: Any = type(value)
     if kind in ATOMS or callable(value):
         return value
     try:
-        return _copier(kind)(value, {})
+        return _copier(kind)(value, {READ_ONLY: read_only})
     except Exception:
         return value.copy() if kind in (list, set, dict) else value
 
@@ -62,12 +69,24 @@ def _copy_frozen(value: Any, memo: Memo) -> Any:
 
 
 def _copy_list(value: list[Any], memo: Memo) -> list[Any]:
+    if len(value) >= LONG_LIST and type(value[0]) is dict and (table := _table_like(value)):
+        if memo[READ_ONLY]:
+            return table
+        if countOf(map(type, value), dict) == len(value):  # A row of a subclass is equal too.
+            return list(map(memo.setdefault, map(id, value), map(dict.copy, value)))
     twin = memo[id(value)] = value.copy()
-    if is_table(value):
-        twin[:] = map(memo.setdefault, map(id, value), map(dict.copy, value))
-    elif not only_atoms(map(type, value)):
+    if not only_atoms(map(type, value)):
         twin[:] = [_copy(item, memo) for item in value]
     return twin
+
+
+def _table_like(rows: list[Any]) -> list[Any] | None:
+    with suppress(Exception):  # Another list may hold what cannot be compared, such as an array.
+        return _tables[_tables.index(rows)]
+    if not is_table(rows):
+        return None
+    _tables.appendleft(table := list(map(dict.copy, rows)))
+    return table
 
 
 def _copy_set(value: set[Any], memo: Memo) -> set[Any]:

@@ -120,7 +120,7 @@ class Exchange:
         route: Route = call.endpoint  # type: ignore[assignment]
         for value in call.args.values():
             if type(value) not in ATOMS:
-                call.args = {name: copied(value) for name, value in call.args.items()}
+                call.args = {name: copied(value, read_only=True) for name, value in call.args.items()}
                 break
         call.tick = history.tick = history.tick + 1
         call.micros, call.origin, call.process = scheduler.now, self.origin, host.incarnation

@@ -36,7 +36,7 @@ class Instances:
         """The position of the instance that the event starts. Equal events are one instance."""
         key = self.correlate(event) if self.correlate else None
         if (position := self._find(event if key is None else key) if self.all else None) is None:
-            position, event = len(self.all), copied(event)
+            position, event = len(self.all), copied(event, read_only=True)
             self.all.append(Instance(event, event if key is None else key))
         return position
 

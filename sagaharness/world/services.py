@@ -83,7 +83,7 @@ class Services:
             else:
                 call.result = value
                 if scheduler.tracing and (type(value) in (dict, list, set) or is_dataclass(value)):
-                    call.returned = copied(value)
+                    call.returned = copied(value, read_only=True)
             if self.injector.holds:
                 self.injector.notice(call.name)
         if in_doubt and not accepted and route.step and not route.stateful:

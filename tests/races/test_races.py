@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 from hypothesis import find, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from sagaharness import CompensationGraph, Fault, Participant, Report, SagaHarness, SetupError, Step, together
 from sagaharness.campaigns import Campaign
+from sagaharness.cli.app import app
 from sagaharness.stories import parse_story, run_story, story_events, story_from_finding
 from sagaharness.strategies import fault_plans
 from tests.races.last_copy import BOTH, Checkout, NeverPutsBack, Order, SoldOut, ample, shop
@@ -255,3 +257,33 @@ def test_a_campaign_gives_the_report_of_a_search(tmp_path):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(SetupError, match=message):
         mistake()
+
+
+def test_pauses_in_a_long_row_of_equal_calls_are_sampled_and_the_verdict_says_so():
+    class LooksTwelveTimes(Checkout):
+        def place(self, order):
+            for _ in range(11):
+                self.shelf.available()
+            return super().place(order)
+
+    harness = shop(LooksTwelveTimes, copies=2)
+    sampled, whole = (harness.explore(max_faults=0, max_pauses=1, exhaustive=each) for each in (False, True))
+    assert "pauses sampled (exhaustive=True tries all)" in str(sampled)
+    assert (whole.sampled, whole.runs - sampled.runs) == ([], 7)
+
+
+@pytest.mark.parametrize(("pauses", "exit_code"), [("0", 0), ("1", 1)])
+def test_the_command_line_bounds_pauses(pauses, exit_code):
+    options = ["--faults", "error", "--max-pauses", pauses]
+    result = CliRunner().invoke(app, ["explore", "tests.races.last_copy:shop", *options])
+    assert result.exit_code == exit_code, result.output
+    assert (repr(PAUSE) in result.output) == bool(exit_code)
+
+
+@pytest.mark.parametrize("events", [[BOTH], []])
+def test_a_pause_can_hold_the_event_that_starts_an_instance(events):
+    harness = shop(events=events)
+    harness.inject(Fault.pause(Order, instance="o1"))
+    assert harness.run(BOTH).instances["o2"].committed
+    with pytest.raises(SetupError, match=r"Did you mean 'shelf\.take'"):
+        harness.inject(Fault.pause("shelf.tak"))

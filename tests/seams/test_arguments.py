@@ -1,6 +1,7 @@
 """A call keeps its arguments by name, and as they were when it was sent."""
 
 import copy
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
@@ -122,3 +123,43 @@ class Bank:
 def test_each_way_of_calling_names_its_arguments(args, kwargs, named):
     run = SagaHarness(start=lambda order, bank: bank.pay(*args, **kwargs), participants={"bank": Bank}).run("o1")
     assert list(run.calls[0].args.items()) == list(named.items())
+
+
+def table():
+    return [{"sku": number, "quantity": 1} for number in range(50)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows[30].update(quantity=2),
+        lambda rows: rows[30].update(notes=[]),
+        lambda rows: rows.pop(),
+        lambda rows: rows.reverse(),
+    ],
+)
+def test_a_table_that_is_passed_on_is_kept_as_it_was_at_each_call(change):
+    class Shop:
+        def put(self, value):
+            pass
+
+    def start(rows, shop):
+        shop.put(rows)
+        change(rows)
+        shop.put({"lines": rows})
+        for row in rows:
+            row.get("notes", []).append("later")
+            row.clear()
+
+    changed = table()
+    change(changed)
+    harness = SagaHarness(start=start, participants={"shop": Shop}, events=[table()])
+    for _ in range(2):
+        with harness:
+            assert [call.args["value"] for call in harness.run().calls] == [table(), {"lines": changed}]
+
+
+def test_an_event_keeps_the_class_of_each_row_although_an_equal_table_came_before():
+    recorded(table())
+    rows = [*table()[:-1], OrderedDict(table()[-1])]
+    assert SagaHarness(start=lambda rows: type(rows[-1]), events=[rows]).run().result is OrderedDict
