@@ -83,6 +83,8 @@ class Cluster:
         if instances.correlate or len(instances.all) > 1:
             instance = instances.of(event, call.instance if call else instance, may_be_new=origin == "outside")
         delivery = Delivery(event, name_of(event), origin, call, instance, group, position)
+        if self.pauses and self.hosts[0].starts_instance(delivery):
+            delivery.instance = instances.add(event)  # So that a pause can name it, and does not change its position.
         if not (self.pauses and self.pauses.holds_back(delivery, partial(self._hand_over, delivery))):
             self._hand_over(delivery)
 

@@ -50,6 +50,10 @@ class Host(ABC):
         """Cancel the saga, as its caller would. Only asked of a host that `is_cancellable`."""
         raise NotImplementedError
 
+    def starts_instance(self, delivery: Delivery) -> bool:
+        """Whether the event would begin an instance of the saga, if it were delivered now."""
+        return False
+
     def cancel_instance(self, instance: int) -> None:
         """A host that runs several instances at once cancels only this one."""
         self.cancel()

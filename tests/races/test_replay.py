@@ -54,4 +54,5 @@ def test_each_plan_replays_in_a_new_process():
         text=True,
     )
     assert len(plans) > 300
-    assert list(map(tuple, json.loads(replayed))) == [outcome(make, plan) for _, make, plan in plans]
+    for (_, make, plan), there in zip(plans, json.loads(replayed), strict=True):
+        assert tuple(there) == outcome(make, plan), plan
