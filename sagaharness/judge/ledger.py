@@ -6,7 +6,7 @@ from functools import partial
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import Evidence, Rerun
 from sagaharness.judge.matching import Aim, Matcher
-from sagaharness.judge.serial_orders import SerialOrders
+from sagaharness.judge.serial_orders import serial_orders
 from sagaharness.model.arguments import differences, is_positional, request_of
 from sagaharness.model.call import Call
 from sagaharness.model.changes import net_change, set_off
@@ -61,7 +61,7 @@ class Ledger:
         if all(each.instance == action.instance for each in changed):
             return False
         # It may have been turned away because another instance came first.
-        alone = self.evidence.rerun(Rerun(turns=next(SerialOrders(self.history).of([action.instance]))))
+        alone = self.evidence.rerun(Rerun(turns=next(serial_orders(self.history).of([action.instance]))))
         return alone is not None and any(each.states and each.call.name == action.name for each in alone.landings)
 
     def state_decides(self, undo: Call) -> bool:
