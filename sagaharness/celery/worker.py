@@ -71,8 +71,11 @@ class Worker(Host):
             report()
         self._become_idle()
 
+    def starts_instance(self, delivery: Delivery) -> bool:
+        return delivery.origin == "outside"
+
     def deliver(self, delivery: Delivery) -> bool:
-        if delivery.origin == "outside":
+        if self.starts_instance(delivery):
             delivery.starts, delivery.instance = True, self.world.instances.add(delivery.event)
             self.world.history.starts.append(delivery)
             self.broker.events.append(delivery)

@@ -58,10 +58,13 @@ class DBOSHost(Host):
         self.is_up = False
         self.database.rollback()
 
+    def starts_instance(self, delivery: Delivery) -> bool:
+        return delivery.origin in ("outside", "copy") and not isinstance(delivery.event, Send)
+
     def deliver(self, delivery: Delivery) -> bool:
         if delivery.origin not in ("outside", "copy"):
             return False
-        if not isinstance(delivery.event, Send):
+        if self.starts_instance(delivery):
             delivery.starts, delivery.instance = True, self.world.instances.add(delivery.event)
             self.history.starts.append(delivery)
         elif not self.history.starts:

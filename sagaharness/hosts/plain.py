@@ -124,18 +124,16 @@ class PlainHost(Host):
             lane.current = None
 
     def starts_instance(self, delivery: Delivery) -> bool:
-        entry = self.entry
-        if entry.start is None or delivery.origin != "outside":
-            return False
-        return not (entry.starts_once and self._has_started(delivery))
+        return self.entry.start is not None and delivery.origin == "outside" and not self.entry.starts_once
 
     def deliver(self, delivery: Delivery) -> bool:
-        if self.starts_instance(delivery):
+        entry = self.entry
+        if entry.start and delivery.origin == "outside" and not (entry.starts_once and self._has_started(delivery)):
             delivery.starts, delivery.instance = True, self.world.instances.add(delivery.event)
             self.history.starts.append(delivery)
         elif delivery.event is NO_EVENT:
             raise NoEventError
-        elif self.is_up and not self.entry.handle:
+        elif self.is_up and not entry.handle:
             return False
         lane = self._lane_for(delivery)
         lane.inbox.append(delivery)

@@ -51,7 +51,7 @@ class Host(ABC):
         raise NotImplementedError
 
     def starts_instance(self, delivery: Delivery) -> bool:
-        """Whether the event would begin an instance of the saga, if it were delivered now."""
+        """Whether the event begins an instance of the saga, whatever is delivered before it."""
         return False
 
     def cancel_instance(self, instance: int) -> None:

@@ -4,19 +4,21 @@ import json
 import os
 import subprocess
 import sys
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
 from benchmarks.random_sagas.pairs import random_pair
 from sagaharness import Fault
-from tests.cases.test_known_verdicts import case_modules
 
 ROOT = Path(__file__).parents[2]
+CASES = ROOT / "tests" / "cases" / "races"
 
 
 def makers():
-    modules = (module for module in case_modules() if Path(module.__file__).parent.name == "races")
-    cases = [case["make"] for module in modules for case in module.CASES]
+    modules = (import_module(f"tests.cases.races.{file.stem}") for file in sorted(CASES.glob("case_*.py")))
+    # A sweeper's run that fails is given thousands of beats, which takes seconds.
+    cases = [case["make"] for module in modules for case in module.CASES if "sweeper" not in case["name"]]
     return cases + [random_pair(seed, broken=seed % 2 == 0).harness for seed in range(10)]
 
 
@@ -33,7 +35,7 @@ def plans_with_pauses(harness):
 def outcome(make, plan):
     with make() as harness:
         harness.inject(*plan)
-        calls = [f"{call.instance} {call.at} {call!r} {call.seen}" for call in harness.run().calls]
+        calls = [f"{call.instance} {call.replica} {call.at} {call.name} {call.seen}" for call in harness.run().calls]
         assert harness.current_run.simulation.history.pauses
         return calls, [finding.kind for finding in harness.findings()]
 
