@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from numbers import Number
 from typing import Any
 
 from sagaharness.inference.forward import Forward
 from sagaharness.inference.operations import is_http
 from sagaharness.inference.probes import Probe, Prober
-from sagaharness.model.arguments import differences, is_positional, reference, references
+from sagaharness.model.arguments import Path, differences, is_positional, reference, references
 from sagaharness.model.call import Call
 from sagaharness.model.fault import Fault
 from sagaharness.model.history import History
@@ -59,18 +60,28 @@ def _tries(probe: Probe) -> list[Call]:
 
 
 def ignored(forward: Forward, probes: Sequence[Probe], events: Sequence[Any]) -> dict[str, Any]:
-    """The number of a try, and a remark that the undo words otherwise. Any other difference may be a bug."""
+    """The number of a try, a remark, and the progress noted in a shared object. Any other difference may be a bug."""
     found: dict[str, str] = {}
     from_events = references(events)
     for probe in probes:
         if probe.struck.name in (forward.name, forward.undo):
             found |= dict.fromkeys(_counters(_tries(probe), from_events), "it counts the tries")
         actions, undos = (probe.history.by_name.get(name or "", ()) for name in (forward.name, forward.undo))
-        for path, (one, other) in differences(actions[0], undos[-1]).items() if actions and undos else ():
+        if not (actions and undos):
+            continue
+        for path, (one, other) in differences(actions[0], undos[-1]).items():
             if isinstance(one, str) and isinstance(other, str) and " " in other and other not in from_events:
                 found.setdefault(str(path[-1]), "the undo has a remark of its own there")
+            elif _is_kept_up(path, actions[0], undos[-1]) and not isinstance(other, Number):
+                found.setdefault(str(path[-1]), "the undo is handed the same object, which has been updated meanwhile")
     forward.guesses += (f"{name} is ignored: {reason}." for name, reason in found.items())
     return {"ignore": list(found)} if found else {}
+
+
+def _is_kept_up(path: Path, action: Call, undo: Call) -> bool:
+    """Whether the field is in a context that the saga hands to each call, and changes as it goes."""
+    argument, *inside = path
+    return bool(inside) and action.live_args.get(argument) is undo.live_args.get(argument)
 
 
 def _counters(tries: Sequence[Call], from_events: set[Any]) -> Iterator[str]:

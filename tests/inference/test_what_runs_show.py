@@ -261,6 +261,19 @@ def test_a_word_that_every_step_has_does_not_make_a_notice_an_undo():
     assert [step.undo for step in graph.steps] == ["ReleaseStock", None, None]
 
 
+def test_progress_in_a_shared_context_is_ignored_but_an_amount_is_not():
+    def place(order, stock, payments):
+        context = {"order": order, "stage": "holding", "quantity": 2}
+        stock.reserve(context=context)
+        context.update(stage="paying", quantity=1)
+        try:
+            payments.charge(context=context)
+        except Exception:
+            stock.release(context=context)
+
+    assert harness_of(place, payments=Participant()).infer_graph().steps[0].ignore == ("stage",)
+
+
 def drafted(name):
     (case,) = (case.values[0] for case in known_cases() if case.id == name)
     return SagaHarness(**without_graph(case["make"]())).infer_graph()
