@@ -19,6 +19,17 @@ def _clauses(source: str) -> dict[int, ast.ExceptHandler]:
         return {}
 
 
+def suppresses(code: str, frame: FrameType, kind: type[BaseException]) -> bool:
+    """Whether the line `with suppress(...)` takes this kind. If that cannot be told, it is taken to."""
+    try:
+        nodes = ast.walk(ast.parse(code.partition("#")[0].strip().removesuffix(":").removeprefix("with").strip()))
+    except SyntaxError:
+        return True
+    calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("suppress")]
+    kinds = ast.Tuple([argument for call in calls for argument in call.args])
+    return fits(ast.ExceptHandler(kinds, None, []), frame, kind) is not False
+
+
 def shares_a_line(clause: ast.ExceptHandler, frame: FrameType) -> bool:
     """As in `except Refused: undo()`, where a tracer hears of no new line when the body begins."""
     first = clause.body[0]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
-from sagaharness.kernel.except_clauses import clause_at, fits, raises_again, shares_a_line
+from sagaharness.kernel.except_clauses import clause_at, fits, raises_again, shares_a_line, suppresses
 from sagaharness.kernel.killing import is_control_flow
 from sagaharness.kernel.scheduler import Scheduler, current
 from sagaharness.kernel.source import owner_of
@@ -123,7 +123,10 @@ class _Tracer:
             if code.startswith("except") and (clause := clause_at(frame)):
                 self._on_clause(frame, raised, clause)
             elif arriving and code.startswith("with") and "suppress(" in code:
-                raised.handler, raised.is_caught = _line_of(frame), True
+                if suppresses(code, frame, raised.kind):
+                    raised.handler, raised.is_caught = _line_of(frame), True
+                else:
+                    raised.passed.append(_line_of(frame))
             elif code.partition("#")[0].strip() == "raise":
                 raised.last, raised.is_caught = _line_of(frame), False
 

@@ -134,8 +134,10 @@ class _Adviser:
 
     def _in_the_handling(self, call: Call | None, topic: str, text: str) -> Advice:
         """For a change to the code that deals with this call's failure."""
-        later = (each for each in self.exceptions if call and call.seen_tick and each.tick >= call.seen_tick)
-        if raised := next(later, None):
+        later = [each for each in self.exceptions if call and call.seen_tick and each.tick >= call.seen_tick]
+        if later:
+            # A wrapper may raise another exception in its place. The last before the saga goes on is the one to follow.
+            raised = [each for each in later if each.tick == later[0].tick][-1]
             where = raised.handler.place if raised.handler else raised.last.function
             return Advice(text, f"{topic} at {where}")
         return Advice(text, f"{topic} at {call and (call.source or call.name)}")
@@ -161,7 +163,8 @@ class _Adviser:
             if missing and missing not in history.by_name:
                 return Advice(
                     f"Nothing failed, yet {missing} was never called, so the run did not commit. Make the saga "
-                    "reach it, give the harness the events that it waits for, or mark that step optional=True.",
+                    "reach it, give the harness the events that it waits for, or mark that step optional=True. "
+                    f"If the saga meant to give up{self._after_waiting()}, it must undo {call.name}.",
                     missing,
                 )
             undos = [each for each in history.calls if each.endpoint.role == "undo"]
@@ -214,6 +217,10 @@ class _Adviser:
         if undo is None:
             text += f" The graph names no undo for {call.name}: write one or, if it may stay, say kind='best_effort'."
         return self._in_the_handling(cause, "undos", text)
+
+    def _after_waiting(self) -> str:
+        timeouts = (each for each in self.exceptions if issubclass(each.kind, TimeoutError))
+        return next((f" when its wait at {each.origin.place} ran out" for each in timeouts), "")
 
     def _on_a_timer(self, call: Call) -> str:
         before = [each for each in self.history.deliveries if each.tick < call.tick]

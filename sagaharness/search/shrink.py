@@ -137,11 +137,11 @@ def _neighbours(plan: Plan, last: Fault | None, tried: Tried) -> Iterator[tuple[
     if last is None or last not in plan:
         return
     position, target = plan.index(last), last.target
-    usually = "times out" if last.does.caller == "timeout" else "fails in the usual way"
+    usually = "simply times out" if last.does.caller == "timeout" else "is refused in the usual way"
     milder = {
         f"If {target} fails only once": replace(last, times=1, lasting=None),
         "Without its `after=`": replace(last, after=None),
-        f"If {target} {usually}, and not as {last.form!r}": replace(last, form=None),
+        f"If {target} {usually}": replace(last, form=None),
     }
     if last.does.caller == "timeout":
         milder[f"If {target} never arrives"] = replace(last, kind="lost_request", after=None, form=None)

@@ -80,6 +80,25 @@ def test_two_ways_out_stay_apart_though_they_share_a_retry_loop():
     assert len(groups(saga(start, *steps).explore(faults="error", max_faults=1, raises=False))) == 2
 
 
+def test_failures_that_wrappers_turn_into_other_exceptions_are_grouped_by_the_last_handler():
+    def start(order, a, b, c):
+        try:
+            a.do()
+            try:
+                b.do()
+            except Refused:
+                raise OSError from None
+            try:
+                c.do()
+            except Refused:
+                raise OSError from None
+        except OSError:
+            return
+
+    report = saga(start, A, B, C).explore(faults="error", targets=["b", "c"], max_faults=1, raises=False)
+    assert (len(report.findings), len(groups(report))) == (2, 1)
+
+
 def test_retries_without_a_key_are_one_group():
     def start(order, a, b):
         try:

@@ -220,3 +220,26 @@ def test_a_statement_shows_its_table_and_the_sagas_own_line():
     _, select, _, commit = found(harness).findings[0].timeline
     assert select.brief == "store.execute(SELECT ... FROM orders WHER...; 'o1')"
     assert commit.source == f"test_true_accounts.py:{start.__code__.co_firstlineno + 4}"
+
+
+def test_a_saga_that_gave_up_waiting_with_no_fault_is_told_to_undo():
+    async def start(order, a, b):
+        await a.do()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.Event().wait(), 60)
+            await b.do()
+
+    place = f"test_true_accounts.py:{start.__code__.co_firstlineno + 3}"
+    [finding] = saga(start, A, B).explore(raises=False).findings
+    assert finding.advice.endswith(f"give up when its wait at {place} ran out, it must undo a.do.")
+
+
+def test_a_suppress_of_other_kinds_is_not_said_to_have_caught_it():
+    def start(order, a, b):
+        a.do()
+        with suppress(KeyError, IndexError):
+            b.do()
+
+    [finding] = saga(start, A, B).explore(faults="error", targets=["b"], max_faults=1, raises=False).findings
+    assert "went past `with suppress(KeyError, IndexError)`" in finding.clues[0]
+    assert finding.clues[0].endswith("and escaped start().")
