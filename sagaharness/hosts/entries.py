@@ -8,7 +8,7 @@ from sagaharness.hosts.plain import Entry, PlainHost
 from sagaharness.hosts.runtime import Runtime
 from sagaharness.intercept.event_loops import with_loop_on_demand
 from sagaharness.introspection.members import public_methods
-from sagaharness.introspection.signatures import shape_of
+from sagaharness.introspection.signatures import Shape, shape_of
 from sagaharness.kernel.awaiting import resolve
 from sagaharness.machines.models import fire, machine_of
 from sagaharness.model.errors import SLIP, NoEventError, SetupError, nearest, suggestion
@@ -57,6 +57,8 @@ class PlainRuntime(Runtime):
         has_factory = factory is not None
         self.asks: dict[str, tuple[str, ...]] = {}
         """For each plain function, the participants that it takes."""
+        self.signatures: dict[str, tuple[Shape, str | None]] = {}
+        """And its shape, with the name of its parameter for the event."""
         for role, hook in hooks.items():
             if hook is None or (has_factory and (isinstance(hook, str) or callable(hook))):
                 continue
@@ -64,6 +66,7 @@ class PlainRuntime(Runtime):
                 remedy = "a method's name or a function" if has_factory else "a function, or the saga's class first"
                 raise SetupError(f"{role} cannot be {hook!r}. Give {remedy}.")
             self.asks[role] = wanted(hook, available, takes_event=role != "recover")
+            self.signatures[role] = shape_of(hook), _event_parameter(hook, self.asks[role])
         if not (has_factory or hooks["start"] or hooks["handle"]):
             raise SetupError("The harness has no saga. Pass its class, SagaHarness(Checkout), or start=a_function.")
         self.factory_asks = wanted(factory, available) if factory else ()
@@ -111,7 +114,7 @@ class PlainRuntime(Runtime):
         if self.factory is None:
             asks = self.asks[role]
             function = partial(hook, **{name: provided[name] for name in asks})
-            shape, event = shape_of(hook), _event_parameter(hook, asks)
+            shape, event = self.signatures[role]
             if role != "recover" and event and shape.positional[:1] != (event,):
                 return partial(_call_by_name, function, event)
             takes_event = shape.variadic or event is not None

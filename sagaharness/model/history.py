@@ -141,7 +141,7 @@ class History:
         self.takeovers: list[int] = []
         """The ticks of the restarts that let one replica recover while another was paused."""
         self.pause_points: list[PausePoint] = []
-        """Those that were passed with no pause. They are noted only where there can be a race."""
+        """Those that were passed after the plan's last pause began. They are noted only where there can be a race."""
         self.alarms: list[tuple[int, int, int]] = []
         """The tick, time and delay of each timer that fired while something was held."""
         self.fired: dict[Fault, int] = {}

@@ -24,15 +24,6 @@ def _row(point: PausePoint) -> Hashable:
     return point.instance, item_of(point.at) if isinstance(point.at, Call) else point.at.name
 
 
-def _points(history: History, replicas: int) -> list[PausePoint]:
-    """Those at which a search tries a pause."""
-    if not history.deliveries:
-        return []
-    begin, end = history.deliveries[0].arrived, _last_news(history)
-    within = [point for point in history.pause_points if begin <= point.tick <= end]
-    return list(_worth_trying(within, history, replicas))
-
-
 def _last_news(history: History) -> int:
     """After this tick the run only polls: each call is one that was made before, at an earlier time."""
     first_times: dict[Hashable, int] = {}
@@ -71,8 +62,12 @@ def next_pauses(history: History, recipe: Recipe) -> list[Fault]:
 
 
 def points_after_last_pause(history: History, recipe: Recipe, keep: KeepPoints = without_repeats) -> list[PausePoint]:
-    since = history.pauses[-1].point.tick if history.pauses else 0
-    return [point for point in keep(_points(history, recipe.replicas or 1)) if point.tick > since]
+    if not (history.deliveries and history.pause_points):
+        return []
+    begin = max(history.deliveries[0].arrived, history.pauses[-1].point.tick + 1 if history.pauses else 0)
+    end = _last_news(history)
+    within = [point for point in history.pause_points if begin <= point.tick <= end]
+    return keep(list(_worth_trying(within, history, recipe.replicas or 1)))
 
 
 def long_pauses(points: list[PausePoint], history: History, recipe: Recipe) -> list[Fault]:

@@ -21,6 +21,8 @@ Correlate = Callable[[Any], Any]
 class Instances:
     def __init__(self, history: History, correlate: Correlate | None) -> None:
         self.history, self.correlate, self.all, self.latest = history, correlate, history.instances, 0
+        self._positions: dict[Hashable, int] = {}
+        """By their keys. It is filled late, since a run with one event never looks."""
 
     @property
     def current(self) -> int:
@@ -61,8 +63,10 @@ class Instances:
         return cause
 
     def _find(self, key: Any) -> int | None:
-        mark = hashable(key)
-        return next((at for at, each in enumerate(self.all) if hashable(each.key) == mark), None)
+        positions = self._positions
+        for position in range(len(positions), len(self.all)):
+            positions[hashable(self.all[position].key)] = position
+        return positions.get(hashable(key))
 
     def behind(self, call: Call) -> int:
         """The instance that caused the call or, for a recovery's or a relay's, the one that it names."""

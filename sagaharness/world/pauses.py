@@ -116,20 +116,23 @@ class Pauses:
         return held is not None
 
     def _arrive(self, name: str, instance: int, at: Call | Delivery, host: Host | None, is_busy: bool) -> Held | None:
-        scheduler, history = self.scheduler, self.history
+        pauses, history, instances = self.injector.pauses, self.history, self.instances.all
+        everyones, own = self._count(name, instance)
+        for fault in pauses:
+            count = everyones if fault.instance is None else own
+            is_due = fault.occurrence <= count < fault.occurrence + fault.times and fault.target == name
+            if is_due and (fault.instance is None or (instances and is_named(fault.instance, instance, instances))):
+                return self._begin(fault, self._point(at, instance, everyones, own, is_busy), host)
+        if len(history.pauses) >= len(pauses):  # No search adds a pause before those that the plan has.
+            history.pause_points.append(self._point(at, instance, everyones, own, is_busy))
+        return None
+
+    def _point(self, at: Call | Delivery, instance: int, everyones: int, own: int, is_busy: bool) -> PausePoint:
+        scheduler = self.scheduler
         timer = scheduler.next_timer() if scheduler.timers else None
         is_queued = self.not_begun or self.held or self.waiting or self.injector.released or scheduler.ready
         has_rival = bool(is_busy or is_queued or (timer and timer.when <= scheduler.now))
-        everyones, own = self._count(name, instance)
-        point = PausePoint(history.tick + 1, at, instance, everyones, own, has_rival, timer is not None)
-        for fault in self.injector.pauses:
-            tries = (everyones if fault.instance is None else own) - fault.occurrence
-            if 0 <= tries < fault.times and fault.target == name:
-                instances = self.instances.all
-                if fault.instance is None or (instances and is_named(fault.instance, instance, instances)):
-                    return self._begin(fault, point, host)
-        history.pause_points.append(point)
-        return None
+        return PausePoint(self.history.tick + 1, at, instance, everyones, own, has_rival, timer is not None)
 
     def _count(self, name: str, instance: int) -> tuple[int, int]:
         """One more arrival at this name: the number of all, and of the instance's own."""
