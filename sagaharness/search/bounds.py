@@ -19,5 +19,7 @@ def bounds_of(runner: Runner, limits: Limits, reasons_skipped: Collection[str]) 
         yield f"delays of up to {recipe.max_delay:,g} seconds"
     if recipe.max_beats is not None:
         yield f"counts of up to {counted(recipe.max_beats, 'beat')}"
+    if recipe.allowed.addresses:
+        yield "no failure of what is in allow="
     yield from recipe.runtime.bounds
     yield from dict.fromkeys(bound for seam in recipe.all_seams for bound in seam.bounds)
