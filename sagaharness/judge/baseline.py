@@ -1,16 +1,13 @@
-"""The run with no fault says what a whole run is. Draw that from it, and hold other runs against it."""
+"""The run with no fault says what a whole run is."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from sagaharness.judge.escalation import escalations
-from sagaharness.judge.evidence import OTHER_START, Baseline
+from sagaharness.judge.evidence import Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
-from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts
-from sagaharness.model.history import History
 
 
 def as_baseline(ledger: Ledger, outcomes: Sequence[Outcome]) -> Baseline:
@@ -30,39 +27,6 @@ def as_baseline(ledger: Ledger, outcomes: Sequence[Outcome]) -> Baseline:
             items[outcome.instance, item] = 0 if outcome.excused else len(ticks)
     committed = frozenset(outcome.instance for outcome in outcomes if outcome.committed)
     return Baseline(ledger.history, standing, committed, items, shown)
-
-
-def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> Iterator[Unknown]:
-    """Where the same steps stand as with no fault, with other arguments, and a `state` holds other amounts."""
-    history, committed = ledger.history, {each.instance for each in outcomes if each.committed}
-    if not committed or committed != baseline.committed or any(each.excused for each in outcomes):
-        return
-    suspects: dict[str, Call] = {}
-    for outcome in (each for each in outcomes if each.committed):
-        for step in (step for step in ledger.graph.steps if step.kind != "best_effort"):
-            effects = outcome.wanted.get(step.action, ())
-            if len(effects) != len(baseline.standing.get((outcome.instance, step.action), ())):
-                return
-            for call in (each.call for each in effects if each.states and not step.varies):
-                if call.is_partial or not ledger.is_usual(call):
-                    suspects[str(call.endpoint.participant)] = call
-    # A call outside the graph, such as one that books a fee, may have been made more often.
-    if (side := _side_changes(history)) and len(side) != len(_side_changes(baseline.history)):
-        suspects[str(side[-1].endpoint.participant)] = side[-1]
-    for participant, call in suspects.items():
-        ours, theirs = _amounts(history, participant), _amounts(baseline.history, participant)
-        rerun = ledger.evidence.rerun(OTHER_START) if ours != theirs and history.drew else None
-        steady = ours & _amounts(rerun, participant) if rerun else ours  # A time in the state is no amount.
-        if not steady <= theirs or ours.total() != theirs.total():
-            yield Unknown("other_amounts", call)
-
-
-def _side_changes(history: History) -> list[Call]:
-    return [each.call for each in history.lasting_landings if each.states and each.call.endpoint.role == "read"]
-
-
-def _amounts(history: History, participant: str) -> Counter[float]:
-    return Counter(round(each, 6) for each in amounts(history.initial[participant], history.final[participant]))
 
 
 def unusual_two_way_calls(ledger: Ledger) -> Iterator[Unknown]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
-from sagaharness.judge.violation import Violation
+from sagaharness.judge.violation import Unknown, Violation
 from sagaharness.model.call import Call
-from sagaharness.model.changes import ROUNDING, Part, change_between, net_change
+from sagaharness.model.changes import ROUNDING, Part, change_between, is_opaque, net_change
 from sagaharness.model.history import History, Landing
 
 Residues = dict[str | None, set[Part]]
@@ -76,7 +76,9 @@ def _why_left(effect: Effect) -> tuple[str, Call | None] | None:
     return "late" if landed[-1].landed < effect.tick else "undo_in_vain", landed[-1]
 
 
-def not_back(participant: str | None, ledger: Ledger, outcomes: Sequence[Outcome]) -> Violation | None:
+def not_back(
+    participant: str | None, residue: set[Part], ledger: Ledger, outcomes: Sequence[Outcome]
+) -> Violation | Unknown | None:
     """The call that best explains why a `state` is not back, unless that is an effect which stands."""
     for undo, effect in ledger.extras:
         if undo.endpoint.participant == participant:
@@ -91,6 +93,9 @@ def not_back(participant: str | None, ledger: Ledger, outcomes: Sequence[Outcome
         return Violation("incomplete", "unnamed_change", side[-1], detail=participant, left=side)
     if undone := [effect for effect in own if effect.undone]:
         effect = next((each for each in undone if any(each.remaining.values())), undone[-1])
+        shared = {part[:-1] for each in own if not each.undone for part in each.remaining if is_opaque(part)}
+        if all(part[:-1] in shared for part in residue):
+            return Unknown("opaque_state", effect.call)
         if effect.undo and (unlike := ledger.aims[effect.undo].unlike):
             return Violation("asymmetric", "other_arguments", effect.undo, effect.call, unlike)
         return Violation("incomplete", "undo_in_vain", effect.call, effect.undo)

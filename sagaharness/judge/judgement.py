@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sagaharness.judge.baseline import other_amounts, unusual_two_way_calls
+from sagaharness.judge.amounts import other_amounts
+from sagaharness.judge.baseline import unusual_two_way_calls
 from sagaharness.judge.completeness import left_behind, not_back, residues
 from sagaharness.judge.evidence import Evidence
 from sagaharness.judge.ledger import Ledger
@@ -99,10 +100,10 @@ def _compensation_faults(
             yield from out_of_order(outcome)
             yield from after_pivot(outcome, outcome.pivot) if outcome.pivot else ()
     yield from unmended
-    for violation in filter(None, (not_back(participant, ledger, outcomes) for participant in unaccounted)):
-        excused = outcomes[violation.call.instance if violation.call else -1].excused
-        if violation.kind != "incomplete" or not (excused or unmended):
-            yield violation
+    for each in filter(None, (not_back(name, residue, ledger, outcomes) for name, residue in unaccounted.items())):
+        is_moot = unmended or outcomes[each.call.instance if each.call else -1].excused
+        if not is_moot or (isinstance(each, Violation) and each.kind != "incomplete"):
+            yield each
     for unknown in other_amounts(ledger, outcomes, ledger.baseline) if ledger.baseline and not unmended else ():
         if not (races and races.ends_as_if_alone(str(unknown.call.endpoint.participant))):
             yield unknown

@@ -29,7 +29,7 @@ def is_positional(name: object) -> bool:
     return isinstance(name, str) and name.startswith("arg") and name[3:].isdigit()
 
 
-def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> Hashable:
+def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> tuple[str, Any]:
     """What the call is about: its arguments without the key, the ignored ones and drawn values."""
     if is_drawn is none_drawn and call.item:
         return call.item

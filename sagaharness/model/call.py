@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
@@ -83,7 +83,7 @@ class Call:
         self.command: Any = None
         self.key: Any = None
         # What `item_of` found, since the search and the judge each ask many times.
-        self.item: Hashable = None
+        self.item: tuple[str, Any] | None = None
         self.fault: Fault | None = None
         self.landed = self.seen_tick = 0
         self.took_effect = False

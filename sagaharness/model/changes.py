@@ -93,8 +93,8 @@ def amounts(before: Any, after: Any) -> Iterator[float]:
     """The sizes of a change, whatever they are filed under: 40 on one card is as much as 40 on another."""
     for part, amount in change_between(before, after, before).items():
         is_row = part[-2:-1] == (list,)
-        yield from [copysign(1, amount), *numbers(part[-1])] * round(abs(amount)) if is_row else [amount]
+        yield from [copysign(1, amount), *map(float, numbers(part[-1]))] * round(abs(amount)) if is_row else [amount]
 
 
-def numbers(frozen: Hashable) -> list[float]:
-    return [float(held) for held in contents(frozen, depth=DEEPEST) if is_number(held)]
+def numbers(value: Any) -> list[Any]:
+    return list(filter(is_number, contents(value, depth=DEEPEST)))

@@ -89,6 +89,15 @@ def name_of(message: object) -> str:
     return type(message).__name__
 
 
+def possible_names(message: object, *, trusts_type: bool = True) -> set[str]:
+    """With its name, any text in a dict that could as well be that. Only the field `type` is known to name one."""
+    names = {name_of(message)}
+    if not isinstance(message, dict) or isinstance(message, Command) or reader_of(type(message)):
+        return names
+    texts = {field: name_of(value) for field, value in message.items() if isinstance(value, str | Enum)}
+    return names if trusts_type and "type" in texts else names.union(texts.values())
+
+
 def is_record_class(cls: object) -> bool:
     """Whether it is a dataclass, a pydantic model, an attrs class or a named tuple."""
     marks = "__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__", "_field_defaults"

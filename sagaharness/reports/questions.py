@@ -18,6 +18,21 @@ WORDING = {
         "The run with no fault has the same steps, so that is either a slip or a fallback that costs more or less.",
         f"Fix the saga or, if it is meant, write {VARIES} and check the total in an invariant.",
     ),
+    "other_number": (
+        "A run committed with another {listed} in {call} than the run with no fault has.",
+        "No state shows its amounts, so that may be a wrong amount, a dearer fallback, or only the number of a try.",
+        f"Fix the saga; or write {IGNORE} if it is no amount, and varies=True if it is meant.",
+    ),
+    "other_total": (
+        "A run committed with more calls of {call} than the run with no fault, and they do not add up to the same.",
+        "With varies=True and no invariant, nothing would notice if that were too much.",
+        "Check the total of {step} in an invariant: SagaHarness(..., invariants=[...]).",
+    ),
+    "opaque_state": (
+        "{call} was undone, and another call that stands changed the same value in the state of {participant}.",
+        "That value, such as a text, has no parts to show what each call left.",
+        "Let the state of {participant!r} give a number, a dict, a list or a set.",
+    ),
     "changed_again": (
         "{call} reached the fake a second time, and changed its {listed} again.",
         "With no state, a second refund cannot be told from a line in a log.",

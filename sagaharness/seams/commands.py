@@ -6,7 +6,8 @@ from typing import Any
 from sagaharness.introspection.signatures import never_awaits, returns_nothing
 from sagaharness.model.call import Call
 from sagaharness.model.errors import SetupError
-from sagaharness.model.messages import fields_of, name_of, snake_case
+from sagaharness.model.finding import Question
+from sagaharness.model.messages import fields_of, name_of, possible_names, snake_case
 from sagaharness.world.route import Route
 from sagaharness.world.routes import Routes
 from sagaharness.world.world import World
@@ -49,11 +50,21 @@ class Commands:
             route = self.route(name_of(command), fakes)
         except SetupError as mistake:
             world.scheduler.abort(mistake)
+        if isinstance(command, dict):
+            self._check_name(command, route, world)
         call = Call(route, {} if isinstance(command, str) else fields_of(command))
         call.command = command
         if route.participant is not None:
             call.work = (getattr(fakes[route.participant], route.method), (command,), {})
         return call
+
+    def _check_name(self, command: dict[Any, Any], route: CommandRoute, world: World) -> None:
+        """A step that was taken for some other command would go unjudged."""
+        is_known = route.name in self.routes.named or route.participant is not None
+        for other in sorted(self.routes.named & possible_names(command, trusts_type=is_known) - {route.name}):
+            seen = f"A command that is a dict was taken for {route.name}, and one of its fields says {other}."
+            fix = 'Say so: sagaharness.extend.register_message(dict, dict, name=lambda message: message["..."]).'
+            world.history.ask(Question(seen, "Nothing says which field names it.", fix))
 
 
 def _handles(fake: Any, method: str) -> bool:

@@ -138,6 +138,8 @@ class Runner:
             for which in list(evidence.wanted):
                 other = in_turns(self.recipe, which, history) if which.turns else rerun(which)
                 add_rerun(evidence, which, other, history)
+        if self.recipe.invariants and judgement.unknowns:
+            judgement.unknowns = [each for each in judgement.unknowns if each.rule != "other_total"]
         if self.recipe.invariants or self.recipe.succeeded:
             judgement.violations += broken_promises(self.recipe, simulation, judgement)
         return judgement

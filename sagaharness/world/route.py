@@ -17,7 +17,7 @@ from sagaharness.model.call import Call, Endpoint
 from sagaharness.model.copies import copied
 from sagaharness.model.errors import InjectedError, SetupError
 from sagaharness.model.fault_kinds import UNAVAILABLE, FaultKind
-from sagaharness.model.messages import name_of
+from sagaharness.model.messages import name_of, possible_names
 from sagaharness.model.step import Failures, Step, failures_of
 from sagaharness.model.values import hashable
 
@@ -92,7 +92,7 @@ class Route(Endpoint):
         return False
 
     def is_stub_reply(self, event: Any) -> bool:
-        return self.is_stub and self.returns is not None and name_of(event) == name_of(self.returns)
+        return self.is_stub and self.returns is not None and possible_names(self.returns) <= possible_names(event)
 
     def stub_work(self, call: Call) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """What stands in for the `work` that a call to a stub lacks."""
@@ -119,7 +119,7 @@ class Route(Endpoint):
         if isinstance(expected, BaseException):
             return isinstance(answer, type(expected))
         if self.is_command and isinstance(expected, str | Enum):
-            return name_of(answer) == name_of(expected)
+            return name_of(expected) in possible_names(answer)
         if self.is_command and name_of(answer) != name_of(expected):
             return False
         return isinstance(answer, bool) == isinstance(expected, bool) and hashable(answer) == hashable(expected)

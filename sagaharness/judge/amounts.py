@@ -1,0 +1,89 @@
+"""A run that commits must do so for the same amounts as the run with no fault, or the user is asked."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import isclose
+from typing import Any
+
+from sagaharness.judge.effect import Effect
+from sagaharness.judge.evidence import OTHER_START, Baseline
+from sagaharness.judge.ledger import Ledger
+from sagaharness.judge.outcome import Outcome
+from sagaharness.judge.violation import Unknown
+from sagaharness.model.arguments import Path, contents, reference
+from sagaharness.model.call import Call
+from sagaharness.model.changes import amounts, is_opaque, numbers, total
+from sagaharness.model.history import History
+
+
+def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> Iterator[Unknown]:
+    committed = {each.instance: each for each in outcomes if each.committed}
+    if not committed or committed.keys() != baseline.committed or any(each.excused for each in outcomes):
+        return
+    has_same_steps = True
+    unusual: list[tuple[Effect, Sequence[Call]]] = []
+    for instance, outcome in committed.items():
+        for step in (step for step in ledger.graph.steps if step.kind != "best_effort"):
+            effects, usual = outcome.wanted.get(step.action, []), baseline.standing.get((instance, step.action), [])
+            has_same_steps &= len(effects) == len(usual)
+            if not step.varies:
+                unusual += [(each, usual) for each in effects if _is_unusual(each, ledger, baseline)]
+            elif len(effects) > len(usual) and not _is_a_split([each.call for each in effects], usual, ledger):
+                yield Unknown("other_total", effects[-1].call)
+    if not has_same_steps:
+        return
+    suspects: dict[str | None, Call] = {}
+    for effect, usual in unusual:
+        if not all(map(is_opaque, effect.remaining)):
+            suspects[effect.call.endpoint.participant] = effect.call
+        elif not _writes_usual_words(effect, baseline.history) and (paths := _new_numbers(effect.call, usual, ledger)):
+            yield Unknown("other_number", effect.call, paths=paths)
+    # A call outside the graph, such as one that books a fee, may have been made more often.
+    if (side := _side_changes(ledger.history)) and len(side) != len(_side_changes(baseline.history)):
+        suspects[side[-1].endpoint.participant] = side[-1]
+    for participant, call in suspects.items():
+        ours, theirs = _amounts(ledger.history, participant), _amounts(baseline.history, participant)
+        rerun = ledger.evidence.rerun(OTHER_START) if ours != theirs and ledger.history.drew else None
+        steady = ours & _amounts(rerun, participant) if rerun else ours  # A time in the state is no amount.
+        if not steady <= theirs or ours.total() != theirs.total():
+            yield Unknown("other_amounts", call)
+
+
+def _is_unusual(effect: Effect, ledger: Ledger, baseline: Baseline) -> bool:
+    name = effect.call.endpoint.participant or ""
+    ends_as_usual = effect.states and ledger.history.final[name] == baseline.history.final[name]
+    return not ends_as_usual and (effect.call.is_partial or not ledger.is_usual(effect.call))
+
+
+def _is_a_split(calls: Sequence[Call], usual: Sequence[Call], ledger: Ledger) -> bool:
+    """Whether some argument adds up to what it does with no fault, if any holds a number."""
+    ours, theirs = (
+        total((name, float(x)) for call in each for name, x in _numbers(call, ledger)) for each in (calls, usual)
+    )
+    return not theirs or any(isclose(ours.get(name, 0), amount) for name, amount in theirs.items())
+
+
+def _writes_usual_words(effect: Effect, usual: History) -> bool:
+    """Whether a `state` shows it by values, such as a status, that the run with no fault also leaves there."""
+    final = usual.final.get(effect.call.endpoint.participant or "")
+    return bool(effect.states) and all(part[-1] in contents(final) for part, by in effect.remaining.items() if by > 0)
+
+
+def _new_numbers(call: Call, usual: Sequence[Call], ledger: Ledger) -> list[Path]:
+    """The arguments with a number that they never hold with no fault. An id that an earlier step handed out is none."""
+    known = {(name, number) for each in usual for name, number in _numbers(each, ledger)}
+    ids = set().union(*(ledger.matcher.handed[each.call] for each in ledger.effects if each.tick < call.tick))
+    return sorted({name for name, x in _numbers(call, ledger) if (name, x) not in known and reference(x) not in ids})
+
+
+def _numbers(call: Call, ledger: Ledger) -> list[tuple[Path, Any]]:
+    return [((name,), number) for name, value in ledger.item(call)[1] for number in numbers(value)]
+
+
+def _side_changes(history: History) -> list[Call]:
+    return [each.call for each in history.lasting_landings if each.states and each.call.endpoint.role == "read"]
+
+
+def _amounts(history: History, participant: str | None) -> Counter[float]:
+    before, after = history.initial[participant or ""], history.final[participant or ""]
+    return Counter(round(each, 6) for each in amounts(before, after))

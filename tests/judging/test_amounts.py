@@ -1,0 +1,89 @@
+"""A run that commits for other amounts than the run with no fault, and states in which amounts do not show."""
+
+from functools import partial
+
+import pytest
+
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step
+from tests.judging.kit import Service, saga, tried, watched
+from tests.judging.probes import A, B
+
+AS_TEXT = Participant(Service, state=lambda service: repr(service.held))
+
+
+def asked(harness):
+    """The verdict under single refusals, and the lines that it asks for."""
+    report = harness.explore(faults="error", max_faults=1, raises=False)
+    return report.verdict, " ".join(question.fix for question in report.questions)
+
+
+def retrying(first, second, step=A, **participants):
+    def start(order, a):
+        tried(partial(a.do, **first), 1) or a.do(**second)
+
+    return saga(start, step, **participants)
+
+
+@pytest.mark.parametrize("a", [Participant(), Service, AS_TEXT], ids=["stub", "fake", "text"])
+@pytest.mark.parametrize(("item", "amount", "verdict"), [("x", 80, "inconclusive"), ("y", 40, "passed")])
+def test_a_retry_for_another_amount_is_a_question_though_no_state_shows_amounts(a, item, amount, verdict):
+    assert asked(retrying({"item": "x", "amount": 40}, {"item": item, "amount": amount}, a=a))[0] == verdict
+
+
+@pytest.mark.parametrize("wrap", [float, lambda amount: {"lines": [("mug", amount)]}], ids=["plain", "nested"])
+def test_the_question_names_the_argument_and_either_answer_settles_it(wrap):
+    make = partial(retrying, {"card": "visa", "x": wrap(1)}, {"card": "amex", "x": wrap(2)})
+    assert "ignore=['x']" in asked(make())[1]
+    assert asked(make(Step("a.do", "a.undo", ignore=["x"])))[0] == "passed"
+    assert asked(make(Step("a.do", "a.undo", varies=True)))[0] == "passed"
+
+
+def test_a_state_of_statuses_decides_though_the_tries_are_numbered():
+    statuses = Participant(Service, state=lambda service: dict.fromkeys(service.held, "held"))
+    assert asked(retrying({"item": "x", "key": 1}, {"item": "y", "key": 2}, a=statuses)) == ("passed", "")
+
+
+def test_a_row_id_that_an_earlier_step_handed_out_is_no_amount():
+    def start(order, a, b):
+        for _ in range(2):
+            if tried(partial(b.do, row=(row := a.do(order=order))), 1):
+                return
+            a.undo(row=row)
+
+    assert asked(saga(start, Step("a.do", "a.undo", returns=lambda call: 100 + call.occurrence), B)) == ("passed", "")
+
+
+@pytest.mark.parametrize("a", [Participant(), watched()], ids=["calls", "state"])
+@pytest.mark.parametrize(("shares", "verdict"), [((25, 15), "passed"), ((40, 40), "inconclusive")])
+def test_a_step_that_varies_must_add_up_or_have_an_invariant(a, shares, verdict):
+    def start(order, a):
+        if not tried(partial(a.do, item="visa", amount=40), 1):
+            for card, share in zip(["amex", "voucher"], shares, strict=True):
+                a.do(item=card, amount=share)
+
+    def charges_40(run):
+        assert sum(call.args["amount"] for call in run.calls if call.took_effect) in (0, 40)
+
+    graph = CompensationGraph(Step("a.do", "a.undo", varies=True))
+    make = partial(SagaHarness, start=start, graph=graph, participants={"a": a}, events=["o1"])
+    assert asked(make())[0] == verdict
+    assert asked(make(invariants=[charges_40])) == (verdict.replace("inconclusive", "failed"), "")
+
+
+@pytest.mark.parametrize(
+    ("moves", "kinds", "asks"), [("undo do", [], False), ("do undo", [], True), ("do", ["incomplete"], False)]
+)
+def test_a_state_that_is_a_text_cannot_show_what_a_fallback_left(moves, kinds, asks):
+    def start(_, a, b):
+        a.do("east", 2)
+        if not tried(b.do, 1):
+            for move in moves.split():
+                a.undo("east") if move == "undo" else a.do("west", 2)
+            b.do()
+
+    with saga(start, A, B, a=AS_TEXT) as harness:
+        harness.inject(Fault.error("b.do"))
+        harness.run()
+        assert [finding.kind for finding in harness.findings()] == kinds
+    report = saga(start, A, B, a=AS_TEXT).explore(faults="error", targets="b.do", max_faults=1, raises=False)
+    assert ["Let the state" in question.fix for question in report.questions] == [True] * asks
