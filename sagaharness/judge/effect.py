@@ -1,7 +1,6 @@
 """One thing that an action really did."""
 
-from functools import cached_property
-
+from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call
 from sagaharness.model.changes import Change, net_change
 from sagaharness.model.history import History, Landing

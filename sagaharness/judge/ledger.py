@@ -51,8 +51,8 @@ class Ledger:
 
     def shows(self, action: Call) -> bool:
         """Whether a `state` shows this action when it works. If not, it is judged by its calls."""
-        if self.baseline and self.baseline.shown.get(action.name):
-            return True
+        if not action.endpoint.stateful or (self.baseline and self.baseline.shown.get(action.name)):
+            return action.endpoint.stateful
         changed = [each.call for each in self.effects if each.states and each.call.name == action.name]
         if self.item(action) in map(self.item, changed):
             return True
@@ -73,7 +73,7 @@ class Ledger:
         earlier = self.by_action.setdefault((call.instance, call.name), [])
         if earlier and (effect := self._begun(call, earlier) if landing.states else self._echoed(call, earlier)):
             effect.take_in(landing)
-        elif landing.states or not (call.endpoint.stateful and (self.shows(call) or self._was_fenced_off(call))):
+        elif landing.states or not (self.shows(call) or (call.endpoint.stateful and self._was_fenced_off(call))):
             earlier.append(effect := Effect(landing, self.history))
             self.effects.append(effect)
         else:
@@ -87,28 +87,28 @@ class Ledger:
 
     def _echoed(self, call: Call, earlier: list[Effect]) -> Effect | None:
         """The effect of which this call, which changed no `state`, is a harmless repeat."""
-        twins = [each for each in earlier if each.call is call or self.item(each.call) == self.item(call)]
-        others = [each for each in earlier if each not in twins and self._may_retry(call, each)]
-        if self.shows(call):
-            # One that its own undo overtook was turned away for that, and says nothing of another item.
-            others = [] if others and self._was_fenced_off(call) else others
-            shown = [each for each in reversed(others + twins) if each.states and not each.undone]
-            return min(shown, key=partial(_distance, call)) if len(shown) > 1 else next(iter(shown), None)
         # A stub cannot name its positional arguments, so the key is taken to be among them.
         is_keyed = call.key is not None or bool(call.step.key and any(map(is_positional, call.args)))
-        for effect in twins + others if is_keyed or call.step.idempotent else ():
+        if self.shows(call):
+            shown = [each for each in earlier[::-1] if each.states and not each.undone and self._is_retry(call, each)]
+            return min(shown, key=partial(_distance, call)) if len(shown) > 1 else next(iter(shown), None)
+        for effect in earlier if is_keyed or call.step.idempotent else ():
             # A service that honours keys still knows this one, though its first copy has been undone meanwhile.
             is_known = not effect.undone or (is_keyed and call.tick < effect.undone)
-            if is_known and request_of(effect.call) == request_of(call):
+            if is_known and request_of(effect.call) == request_of(call) and self._is_retry(call, effect):
                 return effect
-        if not (call.step.idempotent and (twins := [each for each in twins if not each.undone])):
+        standing = [each for each in earlier if not each.undone] if call.step.idempotent else []
+        if not (twins := [each for each in standing if self.item(each.call) == self.item(call)]):
             return None
-        is_spare = self.baseline and len(twins) >= self.baseline.items[call.instance, self.item(call)]
-        return twins[-1] if is_spare or (not self.baseline and self._may_retry(call, twins[-1])) else None
+        usual = self.baseline.items[call.instance, self.item(call)] if self.baseline else None
+        return twins[-1] if (twins[-1].invites_retry(call) if usual is None else len(twins) >= usual) else None
 
-    def _may_retry(self, call: Call, effect: Effect) -> bool:
-        """Whether the saga had reason to send the effect's call again, and this is no other item that it wants."""
-        if self.item(call) != self.item(effect.call) and self.is_usual(call) and self.is_usual(effect.call):
+    def _is_retry(self, call: Call, effect: Effect) -> bool:
+        """Whether it is for the same item; or for no other that the saga wants, with reason to send it again."""
+        if effect.call is call or self.item(call) == self.item(effect.call):
+            return True
+        # One that its own undo overtook was turned away for that, and says nothing of another item.
+        if (self.is_usual(call) and self.is_usual(effect.call)) or (effect.states and self._was_fenced_off(call)):
             return False
         return bool(call.fault) or effect.invites_retry(call)
 
