@@ -99,7 +99,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     ) -> asyncio.TimerHandle:
         if self.scheduler.closed:
             self.scheduler.refuse()
-        if world := self._world_if_borrowed():
+        if self.scheduler.process is not self.process and (world := self._world_if_borrowed()):
             return world.call_at(when, callback, *args, context=context)
         handle = _TimerHandle(when, callback, args, self, context)
         handle.timer = self.scheduler.call_later(
@@ -117,10 +117,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def _take_due(self) -> None:
         """As in asyncio, a turn takes every timer that is due, by deadline, after the callbacks that are ready."""
-        for timer in self.scheduler.due_timers():
+        for timer in self.scheduler.due_timers() if self.scheduler.due_timer() else ():
             if timer.job == self._ring:
                 self.scheduler.fire(timer)
-        self._ready.extend(sorted(self.due, key=lambda handle: round(handle.when() * SECOND)))
+        if len(self.due) > 1:
+            self.due.sort(key=lambda handle: round(handle.when() * SECOND))
+        self._ready.extend(self.due)
         self.due.clear()
 
     def _wake(self) -> None:

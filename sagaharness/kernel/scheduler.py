@@ -145,7 +145,8 @@ class Scheduler:
         """`job` must not block. With `last`, it comes after the other timers of its instant."""
         timer = Timer(self.now + delay, delay, last, process, job, args)
         if delay < NEVER:
-            heappush(self.timers, (timer.when, last, self.next_serial(), timer))
+            self.serial += 1
+            heappush(self.timers, (timer.when, last, self.serial, timer))
         return timer
 
     def next_timer(self) -> Timer | None:
@@ -158,10 +159,13 @@ class Scheduler:
         return None
 
     def due_timer(self) -> Timer | None:
-        if not self.timers or self.timers[0][0] > self.now:
-            return None
-        timer = self.next_timer()
-        return timer if timer and timer.when <= self.now else None
+        timers = self.timers
+        while timers and timers[0][0] <= self.now:
+            timer = timers[0][3]
+            if not (timer.cancelled or timer.process.dead):
+                return timer
+            heappop(timers)
+        return None
 
     def due_timers(self) -> list[Timer]:
         due = []
@@ -185,7 +189,7 @@ class Scheduler:
 
     def settle(self) -> None:
         """Do all that needs no time to pass."""
-        if self.ready or self._has_choice():
+        if self.ready or (self.timers and self.due_timer()) or self._has_queued():
             self._run(choosing=True)
 
     def drain(self) -> None:
@@ -201,11 +205,11 @@ class Scheduler:
         finally:
             self.ready, self.paused = ready, paused
 
-    def _has_choice(self) -> bool:
-        for queue in self.queues:
+    def _has_queued(self) -> bool:
+        for queue in self.queues:  # noqa: SIM110  # `any` takes three times as long.
             if queue.items:
                 return True
-        return bool(self.ready or (self.timers and self.due_timer()))
+        return False
 
     def _choose(self) -> Ready | None:
         """The one place that decides the order of work."""
@@ -214,8 +218,13 @@ class Scheduler:
             if self.policy:
                 runnable = list(starmap(Runnable, self._runnable()))
                 choice = runnable[self.policy.pick(runnable)] if runnable[1:] else next(iter(runnable), None)
-            else:
+            elif self.ready:
+                return self.ready.popleft()
+            elif self._has_queued():
                 choice = next(self._runnable(), None)
+            else:
+                timer = self.due_timer()
+                choice = timer and (timer.process, timer, self.timers, 0)
             if choice is None:
                 break
             process, work, queue, position = choice
@@ -230,8 +239,6 @@ class Scheduler:
                 if queue.blocks:
                     return process, queue.job, (work,)
                 queue.job(work)
-            if self.ready and not self.policy:
-                return self.ready.popleft()
         return None
 
     def _runnable(self) -> Iterator[tuple[Process, Any, Any, int]]:
@@ -261,7 +268,7 @@ class Scheduler:
             while not self.paused:
                 if self.ready and not (choosing and self.policy):
                     process, job, args = self.ready.popleft()  # What `_choose` would say, sooner.
-                elif choosing and self._has_choice() and (chosen := self._choose()):
+                elif choosing and (chosen := self._choose()):
                     process, job, args = chosen
                 else:
                     break
