@@ -16,6 +16,8 @@ Residues = dict[str | None, set[Part]]
 def residues(ledger: Ledger, outcomes: Sequence[Outcome]) -> Residues:
     """For each participant, the parts of its `state` whose change nothing with a right to stand accounts for."""
     history, found = ledger.history, Residues()
+    if not ledger.aims and all(outcome.goes_forward and not outcome.unwanted for outcome in outcomes):
+        return found
     # What a state was before a step that the test presumes is not known.
     presumed = [
         undo.endpoint.participant for name in history.presumed for undo in ledger.aims if undo.step.action == name

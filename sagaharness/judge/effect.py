@@ -14,13 +14,13 @@ class Effect:
     """Whether it stands beside an earlier effect of the same item, which the saga did not mean."""
 
     def __init__(self, landing: Landing, history: History) -> None:
-        self.tick, _, self.call, _, self.states = landing
-        self.step, self.history = self.call.step, history
+        self.tick, _, call, _, self.states = landing
+        self.call, self.step, self.history = call, call.step, history
         self.landings = [landing]
         """With its harmless repeats, and the tries that carried it on."""
-        self.is_partial = self.call.is_partial
+        self.is_partial = call.fault is not None and call.is_partial
         """Whether it failed halfway, and no later try has finished it."""
-        self.confirmed = self.call.seen_tick if self.call.seen == "ok" else 0
+        self.confirmed = call.seen_tick if call.seen == "ok" else 0
         """When the saga first saw it succeed, or 0."""
         self.undos: list[Call] = []
         """Each that was sent for it since it was last asked for."""

@@ -71,7 +71,8 @@ class Ledger:
     def _act(self, landing: Landing) -> None:
         call = landing.call
         earlier = self.by_action.setdefault((call.instance, call.name), [])
-        if earlier and (effect := self._begun(call, earlier) if landing.states else self._echoed(call, earlier)):
+        may_go_on = earlier and (not landing.states or earlier[0].step.partly)
+        if may_go_on and (effect := self._begun(call, earlier) if landing.states else self._echoed(call, earlier)):
             effect.take_in(landing)
         elif landing.states or not (self.shows(call) or (call.endpoint.stateful and self._was_fenced_off(call))):
             earlier.append(effect := Effect(landing, self.history))
@@ -125,6 +126,8 @@ class Ledger:
     def _undo(self, landing: Landing) -> None:
         tick, _, undo, accepted, states = landing
         aim = self.aims[undo]
+        if aim.fits and not (accepted or states):
+            return
         aimed = self.effects_of(aim.tries)
         if states and len(aimed) == 1 and aim.fits and aimed[0].states == states[::-1] and not aimed[0].undone:
             aimed[0].undone, aimed[0].undo, aimed[0].remaining = tick, undo, {}  # The common case.
@@ -139,7 +142,7 @@ class Ledger:
                 self.aims[undo] = Aim([call for effect in taken for call in effect.calls], unlike=aim.unlike)
         elif not aim.fits and (standing or not any(map(self.shows, aim.tries))):
             self.strays.append(undo)
-        for effect in taken if accepted or states else ():
+        for effect in taken:
             effect.undone, effect.undo = effect.undone or tick, effect.undo or undo
 
     def _reversed_by(self, landing: Landing, aimed: list[Effect]) -> list[Effect]:

@@ -1,6 +1,6 @@
 """How one instance of the saga ended: committed or not, and which of its effects it has no right to leave."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.escalation import escalated_at, is_excused
@@ -29,9 +29,11 @@ class Outcome:
         """A required step that does not stand as often as it does with no fault."""
         self.committed = self.missing is None
         self.goes_forward = self.committed or self.pivot is not None or self._is_forward_only()
-        binding = (each for each in standing if each.step.kind != "best_effort")
-        self.unwanted = {each: rule for each in binding if (rule := self._objection(each))}
+        binding = [each for each in standing if each.step.kind != "best_effort"]
+        self.unwanted = dict(self._beside_the_commit(binding)) if self.committed else {}
         """The effects that should not stand, each with the rule that says so."""
+        if not self.goes_forward:
+            self.unwanted = dict.fromkeys(binding, "not_undone")
 
     def _is_forward_only(self) -> bool:
         history, first = self.ledger.history, self.ledger.graph.steps[0]
@@ -51,19 +53,19 @@ class Outcome:
     def is_done(self, step: Step) -> bool:
         return step.action in self.wanted and len(self.wanted[step.action]) >= (self.usual(step) or 1)
 
-    def _objection(self, effect: Effect) -> str | None:
-        if not self.committed:
-            return None if self.goes_forward else "not_undone"
-        if effect.undos or effect.is_partial:
-            return "not_undone"
-        step, wanted = effect.step, self.wanted[effect.call.name]
-        spare = len(wanted) > 1 and len(wanted) - (self.usual(step) or len(wanted))
-        if spare > 0 and effect in sorted(wanted, key=lambda each: bool(each.confirmed))[:spare]:
-            return "surplus" if effect.confirmed else "not_undone"
-        is_needed = step.required and not (step.varies and len(wanted) > 1)
-        if effect.confirmed or self.excused or not self._never_learned_of(effect, is_needed):
-            return None
-        return "never_learned" if is_needed or step.undo is None else "not_undone"
+    def _beside_the_commit(self, standing: list[Effect]) -> Iterator[tuple[Effect, str]]:
+        surplus: set[Effect] = set()
+        for wanted in self.wanted.values():
+            if len(wanted) > 1 and (usual := self.usual(wanted[0].step)):
+                surplus.update(sorted(wanted, key=lambda each: bool(each.confirmed))[:-usual])
+        for effect in standing:
+            if effect.undos or effect.is_partial or effect in surplus:
+                yield effect, "surplus" if effect in surplus and effect.confirmed else "not_undone"
+            elif not (effect.confirmed or self.excused):
+                step = effect.step
+                is_needed = step.required and not (step.varies and len(self.wanted[step.action]) > 1)
+                if self._never_learned_of(effect, is_needed):
+                    yield effect, "never_learned" if is_needed or step.undo is None else "not_undone"
 
     def _never_learned_of(self, effect: Effect, is_needed: bool) -> bool:
         history, call = self.ledger.history, effect.call

@@ -18,7 +18,7 @@ def repeated_actions(ledger: Ledger, residues: Residues) -> Iterator[Violation |
         by_item: dict[Hashable, list[Effect]] = {}
         for position, effect in enumerate(effects if len(effects) > 1 else ()):
             twins = by_item.setdefault(ledger.item(effect.call), [])
-            if standing := [twin for twin in twins if not 0 < twin.undone < effect.tick]:
+            if standing := [twin for twin in twins if not 0 < twin.undone < effect.tick] if ledger.aims else twins:
                 meant = _is_meant(effect, standing, ledger)
                 if isinstance(meant, Unknown):
                     yield meant
@@ -34,7 +34,7 @@ def _is_meant(effect: Effect, standing: list[Effect], ledger: Ledger) -> bool | 
     """Whether the saga means one more effect for this item to stand beside these."""
     call, last = effect.call, standing[-1]
     has_key = call.key is not None or effect.step.idempotent
-    if any(twin.call is call or (has_key and request_of(twin.call) == request_of(call)) for twin in standing):
+    if last.call is call or (has_key and any(request_of(twin.call) == request_of(call) for twin in standing)):
         return False
     if ledger.baseline and (usual := ledger.baseline.items[call.instance, ledger.item(call)]):
         return len(standing) < usual or (effect.step.varies and not last.invites_retry(call))
@@ -76,10 +76,9 @@ def _may_be_a_retry(effect: Effect, last: Effect, ledger: Ledger) -> bool:
     call = effect.call
     if effect.step.kind != "best_effort" or effect.step.varies or ledger.is_usual(call):
         return False
-    steps = {
-        each.name for each in ledger.history.calls if last.call.tick < each.tick < call.tick and each.endpoint.step
-    }
-    return steps <= {call.name} and ledger.is_usual(last.call) and last.was_in_doubt_at(call.tick)
+    between = (each for each in ledger.history.calls if last.call.tick < each.tick < call.tick and each.endpoint.step)
+    is_next = all(each.name == call.name for each in between)
+    return is_next and ledger.is_usual(last.call) and last.was_in_doubt_at(call.tick)
 
 
 def swallowed(ledger: Ledger) -> Iterator[Violation | Unknown]:
@@ -101,7 +100,7 @@ def repeated_undos(ledger: Ledger) -> Iterator[Violation | Unknown]:
     """With no `state` to show what a second undo did, it is judged by what the saga knew when it sent it."""
     sent: dict[Hashable, list[Call]] = {}
     for undo, aim in ledger.aims.items():
-        if (len(ledger.history.by_name[undo.name]) < 2 and not undo.fault) or ledger.state_decides(undo):
+        if ledger.state_decides(undo) or (len(ledger.history.by_name[undo.name]) < 2 and not undo.fault):
             continue
         tries = tuple(aim.tries) if aim.fits else ()
         earlier = sent.setdefault((undo.name, tries or ledger.item(undo)), [])

@@ -167,6 +167,6 @@ def _mark_repeats(judgement: Judgement) -> None:
     """A service that took a call for a repeat would not have refused it, so no search tries that."""
     for effect in judgement.ledger.effects if judgement.ledger else ():
         step = effect.step
-        if len(effect.calls) > 1 and step.fails_with is not None and (step.key or step.idempotent):
+        if len(effect.landings) > 1 and step.fails_with is not None and (step.key or step.idempotent):
             for call in sorted(set(effect.calls), key=lambda call: call.tick)[1:]:
                 call.repeat = True
