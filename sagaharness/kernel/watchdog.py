@@ -14,7 +14,7 @@ from types import FrameType
 from sagaharness.kernel.killing import Killed, kill_at_each_line
 from sagaharness.kernel.real_thread import real_thread
 from sagaharness.kernel.scheduler import Scheduler, active, current
-from sagaharness.kernel.source import line_in
+from sagaharness.kernel.source import line_in, owner_of
 from sagaharness.model.errors import SetupError
 
 SETTING = "SAGAHARNESS_WATCHDOG"
@@ -88,8 +88,9 @@ class Watchdog:
         self._stalled = self._stalled + INTERVAL if progress == self._progress and not _is_excused(frame) else 0
         self._progress = progress
         if 0 < (min(self._limit, DEAD_CODE_LIMIT) if scheduler.closed else self._limit) <= self._stalled:
-            if frame and frame.f_code.co_filename == "<string>" and frame.f_code.co_name in ("__init__", "<lambda>"):
-                frame = frame.f_back  # What a dataclass or a named tuple generates has no line to show.
+            # What a dataclass or a named tuple generates has no line to show.
+            written = (each for each, _ in walk_stack(frame) if each.f_code.co_filename != "<string>")
+            frame = next((each for each in written if owner_of(each.f_code.co_filename) == "user"), frame)
             line = line_in(frame) or line_in(frame, "library")
             self._intervene(scheduler, f"at {line}, {scheduler.observer.circumstances()}")
 

@@ -32,9 +32,12 @@ def rerun_of(recipe: Recipe, which: Rerun, play: Callable[[Simulation], object],
         try:
             hold_output(simulation)
             play(simulation)
-            return simulation.conclude()
+            history = simulation.conclude()
         finally:
             simulation.close()
+        if not (history.deaths or history.unseen or history.error):
+            simulation.discard()
+    return history
 
 
 def in_turns(recipe: Recipe, which: Rerun, history: History) -> History:
