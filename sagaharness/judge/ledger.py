@@ -98,7 +98,7 @@ class Ledger:
             is_known = not effect.undone or (is_keyed and call.tick < effect.undone)
             if is_known and request_of(effect.call) == request_of(call) and self._is_retry(call, effect):
                 return effect
-        standing = [each for each in earlier if not each.undone] if call.step.idempotent else []
+        standing = [each for each in earlier if not (each.undone or each.is_partial)] if call.step.idempotent else []
         if not (twins := [each for each in standing if self.item(each.call) == self.item(call)]):
             return None
         usual = self.baseline.items[call.instance, self.item(call)] if self.baseline else None
@@ -111,7 +111,7 @@ class Ledger:
         # One that its own undo overtook was turned away for that, and says nothing of another item.
         if (self.is_usual(call) and self.is_usual(effect.call)) or (effect.states and self._was_fenced_off(call)):
             return False
-        return bool(call.fault) or effect.invites_retry(call)
+        return not effect.is_partial and (bool(call.fault) or effect.invites_retry(call))
 
     def _was_fenced_off(self, call: Call) -> bool:
         """Whether its own undo had landed first, so that the participant may have ignored it."""

@@ -55,7 +55,7 @@ class Matcher:
                     own = earlier.get(step.action, [])
                     tries += self._likeliest(own, call) if len(own) > 1 and not step.match else own
                 is_plain = len(tries) == 1 and _plainly_agree(tries[0], call)
-                aims[call] = Aim(tries) if is_plain else self._aim(call, tries)
+                aims[call] = Aim(tries, is_plain) if is_plain or not tries else self._aim(call, tries)
         return aims
 
     def _aim(self, undo: Call, tries: list[Call]) -> Aim:
@@ -64,14 +64,14 @@ class Matcher:
         unlike = {action: self._differences(action, undo) for action in tries}
         # Differences that leave room for doubt count for less than any that do not.
         distance = {action: (sum(paths.values()), len(paths)) for action, paths in unlike.items()}
-        # Only by fitting it can an undo be for another instance's try. To be the closest is not enough.
-        if not (tries := [each for each in tries if each.instance == undo.instance or not distance[each][0]]):
-            return Aim(tries, fits=False)
-        least = min(map(distance.__getitem__, tries))
+        least = min(distance.values())
         closest = self._narrowed([action for action in tries if distance[action] == least], undo)
         aim = Aim(closest, not least[0], list(filter(None, unlike[closest[-1]])))
-        is_settled = not aim.fits or undo.handle is not None or any(each.step.match for each in closest)
-        return aim if is_settled else self._points_elsewhere(closest, undo) or aim
+        if aim.fits and undo.handle is None and not any(each.step.match for each in closest):
+            aim = self._points_elsewhere(closest, undo) or aim
+        # Only by fitting it can an undo be for another instance's try. To be the closest is not enough.
+        own = [each for each in tries if each.instance == undo.instance]
+        return aim if aim.fits or own == tries else self._aim(undo, own) if own else Aim(own, fits=False)
 
     def _likeliest(self, tries: list[Call], undo: Call) -> list[Call]:
         """If some tries have the undo's very values, no other is closer. That spares a loop from comparing them all."""
@@ -84,7 +84,8 @@ class Matcher:
                 index.setdefault(tuple([hashable(each.args.get(name)) for name in names]), []).append(each)
         # By position, a number may as well be one try's result as another's argument.
         is_ambiguous = any(is_positional(name) and is_number(undo.args[name]) for name in names)
-        return tries if is_ambiguous else index.get(tuple([undo.args[name] for name in names]), tries)
+        equal = [] if is_ambiguous else index.get(tuple([undo.args[name] for name in names]), [])
+        return equal if undo.instance in [each.instance for each in equal] else tries
 
     def _differences(self, action: Call, undo: Call) -> dict[Path, bool]:
         """Where they disagree, and whether that is sure to mean that the undo is not for this action."""

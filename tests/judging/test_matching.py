@@ -277,3 +277,30 @@ def test_a_count_that_equals_a_row_id_is_no_reference():
 
     step = Step("a.do", "a.undo", returns=lambda call: call.occurrence)
     assert rolled_back(lambda a: [a.do(sku="mug"), a.do(sku="tea")], back, step) == []
+
+
+@pytest.mark.parametrize(("amount", "verdict"), [(40, "passed"), (4, "inconclusive")])
+def test_another_number_in_the_same_place_of_a_stubs_undo_is_a_question(amount, verdict):
+    def start(order, a, last):
+        a.do(order, 40)
+        try:
+            last.do()
+        except Exception:
+            a.undo(order, amount)
+
+    harness = saga(start, Step("a.do", "a.undo"), LAST)
+    assert harness.explore(faults="error", max_faults=1, raises=False).verdict == verdict
+
+
+def test_a_match_that_fits_the_tries_of_two_orders_takes_back_only_its_own():
+    def start(order, a, last):
+        a.do(order=order)
+        try:
+            last.do()
+        except Exception:
+            a.undo()
+
+    with saga(start, Step("a.do", "a.undo", match=lambda action, undo: True), LAST) as harness:
+        harness.inject(Fault.error("last.do", occurrence=2))
+        harness.run("o1", "o2")
+        assert harness.findings() == []
