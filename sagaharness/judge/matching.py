@@ -83,8 +83,10 @@ class Matcher:
             for each in tries:
                 index.setdefault(tuple([hashable(each.args.get(name)) for name in names]), []).append(each)
         # By position, a number may as well be one try's result as another's argument.
-        is_ambiguous = any(is_positional(name) and is_number(undo.args[name]) for name in names)
-        equal = [] if is_ambiguous else index.get(tuple([undo.args[name] for name in names]), [])
+        has_number = any(is_positional(name) and is_number(undo.args[name]) for name in names)
+        if has_number and any(each.result is not None for each in tries):
+            return tries
+        equal = index.get(tuple([undo.args[name] for name in names]), [])
         return equal if undo.instance in [each.instance for each in equal] else tries
 
     def _differences(self, action: Call, undo: Call) -> dict[Path, bool]:

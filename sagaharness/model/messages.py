@@ -68,7 +68,7 @@ def reader_of(kind: type) -> Reader | None:
 def name_of(message: object) -> str:
     """The name by which graphs and faults refer to a message, a message class or a call."""
     kind: Any = type(message)
-    if _readers and (reader := reader_of(kind)) and reader.name:
+    if _readers and kind is not Command and (reader := reader_of(kind)) and reader.name:
         return reader.name(message)
     if _slots(kind) is not None:
         return type(message).__name__

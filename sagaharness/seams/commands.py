@@ -63,7 +63,7 @@ class Commands:
         is_known = route.name in self.routes.named or route.participant is not None
         for other in sorted(self.routes.named & possible_names(command, trusts_type=is_known) - {route.name}):
             seen = f"A command that is a dict was taken for {route.name}, and one of its fields says {other}."
-            fix = 'Say so: sagaharness.extend.register_message(dict, dict, name=lambda message: message["..."]).'
+            fix = 'Use sagaharness.extend.register_message(dict, dict, name=lambda message: message.get("...", "")).'
             world.history.ask(Question(seen, "Nothing says which field names it.", fix))
 
 

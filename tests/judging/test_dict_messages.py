@@ -3,6 +3,7 @@
 import pytest
 
 from sagaharness import CompensationGraph, SagaHarness, Step
+from sagaharness.extend import register_message
 
 
 def insuring(insure):
@@ -29,6 +30,13 @@ def insuring(insure):
 def test_a_step_is_not_lost_under_another_name(insure, verdict):
     report = insuring(insure).explore(faults="error", raises=False)
     assert (report.verdict, len(report.questions)) == (verdict, verdict == "inconclusive")
+
+
+def test_the_line_that_the_question_gives_settles_it(monkeypatch):
+    monkeypatch.setattr("sagaharness.model.messages._readers", {})
+    register_message(dict, dict, name=lambda message: message.get("op") or message.get("type", ""))
+    report = insuring({"op": "Insure", "type": "gold"}).explore(faults="error", raises=False)
+    assert (report.verdict, report.questions) == ("failed", [])
 
 
 @pytest.mark.parametrize("field", ["type", "event", "status"])
