@@ -42,6 +42,10 @@ class Endpoint:
         """The ways in which a fault of this kind can reach the saga. A search tries each; None is the usual one."""
         return (None,)
 
+    def rare_forms(self, kind: FaultKind, call: Call) -> Sequence[str]:
+        """Further ways, which only an exhaustive search tries."""
+        return ()
+
     @property
     def ignored(self) -> tuple[str, ...]:
         return (self.step and self.step.ignore) or ()

@@ -109,7 +109,7 @@ class History:
     hurried_after: int | None = None
     """If idle beats were skipped, how many calls came before that."""
     samples_beats = False
-    """Whether some of those might have read the clock, made a call or come before a deadline."""
+    """Whether some of those might have read the clock, made a call or come before a deadline or a reply."""
     beats_before: dict[int, int]
     """In a close look, by the number of calls so far: how many beats the lull would have had by then, on time."""
 

@@ -50,6 +50,7 @@ class Scope:
     kinds: tuple[FaultKind, ...] = KINDS
     targets: frozenset[str] | None = None
     longest_delay: float = MONTH
+    has_rare_forms: bool = False
 
     @classmethod
     def of(cls, faults: Any, targets: Any) -> "Scope":
@@ -80,6 +81,8 @@ def new_faults(
             reason = scope.why_not(kind, call.name, endpoint.participant)
             if not (forms := endpoint.forms(kind, call)):
                 reason = why_not(kind, call, history) or "the call cannot fail in this way"
+            if scope.has_rare_forms:
+                forms = [*forms, *endpoint.rare_forms(kind, call)]
             forms = [] if reason else forms
             if reason := reason or why_not(kind, call, history):
                 skipped.setdefault((call.name, kind), reason)

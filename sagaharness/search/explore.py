@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from sagaharness.intercept.environment import environment
@@ -31,7 +32,7 @@ Spread = Callable[[BranchQueue, Level], Iterator[tuple[list[Branch], BatchResult
 class Explorer:
     def __init__(self, runner: Runner, scope: Scope, limits: Limits, accepted: Sequence[Acceptance] = ()) -> None:
         self.runner, self.limits, self.accepted = runner, limits, accepted
-        self.expander = Expander(runner, scope)
+        self.expander = Expander(runner, replace(scope, has_rare_forms=limits.exhaustive))
         self.tally = Tally()
         self.budget = Budget(limits.max_runs, limits.max_seconds)
         self._progress = Progress(sys.stderr)

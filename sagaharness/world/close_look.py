@@ -98,7 +98,8 @@ class CloseLook(IdleTime):
         most = MOST_MADE_UP if in_a_month <= MOST_MADE_UP else PATIENT_BEATS
         while lull.unstretched < micros(MONTH) and (timer := self.scheduler.next_timer()):
             if lull.beats >= most:
-                return self.history.ask(_too_many_beats(counters))
+                # A reply that is held for a month is no end of the saga, and the verdict says that beats were sampled.
+                return None if self.injector.holds else self.history.ask(_too_many_beats(counters))
             lull.unstretched += timer.when - self.scheduler.now
             yield timer.when
         return None

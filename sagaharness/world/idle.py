@@ -108,7 +108,8 @@ class IdleTime:
         if history.hurried_after is None:
             history.hurried_after = lull.calls
         if lull.unstretched < micros(MONTH):
-            history.samples_beats |= self._reads_clock(lull) or len(history.calls) > lull.calls or deadline < NEVER
+            is_awaited = deadline < NEVER or bool(self.injector.holds)
+            history.samples_beats |= self._reads_clock(lull) or len(history.calls) > lull.calls or is_awaited
 
     def _deadline(self, lengths: dict[int, int]) -> int:
         live = (timer for *_, timer in self.scheduler.timers if timer.live)

@@ -64,7 +64,10 @@ class Injector:
     def applies(self, fault: Fault, call: Call) -> bool:
         if not self._covers(fault, call) or call.endpoint.role == "escalation":
             return False
-        if fault.form is not None and fault.form not in (forms := call.endpoint.forms(fault.kind, call)):
+        forms = (
+            (*call.endpoint.forms(fault.kind, call), *call.endpoint.rare_forms(fault.kind, call)) if fault.form else ()
+        )
+        if fault.form is not None and fault.form not in forms:
             if fault.drawn:
                 return False
             hint = suggestion(fault.form, list(filter(None, forms))) if any(forms) else "Leave out form=."

@@ -501,11 +501,11 @@ def test_a_fault_must_use_the_graphs_name(target):
         harness(charging(httpx_sync), Fault.error(target))
 
 
-def with_a_lost_reply(pay):
+def with_a_lost_reply(pay, exhaustive=True):
     step = Step("payments.POST /charges", undo="payments.POST /refunds", returns={"id": "ch_1"})
     payments = Participant(url="https://payments.test")
     harness = SagaHarness(start=pay, graph=CompensationGraph(step), participants={"payments": payments})
-    return harness.explore("o1", max_faults=1, faults="lost_reply", raises=False)
+    return harness.explore("o1", max_faults=1, faults="lost_reply", exhaustive=exhaustive, raises=False)
 
 
 @pytest.mark.parametrize(
@@ -523,6 +523,8 @@ def test_a_reply_that_is_cut_short_is_searched(caught, plans):
             requests.post("https://payments.test/refunds", json={"order": order}, timeout=5)
 
     assert [finding.plan[0].form for finding in with_a_lost_reply(pay).findings] == plans
+    assert "The pass holds" in (text := str(with_a_lost_reply(pay, exhaustive=False)))
+    assert 'no fault with form="cut"' in text
 
 
 @pytest.mark.parametrize(("reads", "verdict"), [(True, "failed"), (False, "passed")])

@@ -46,9 +46,12 @@ class HttpRoute(Route):
             forms.append("reset")
         if kind == "lost_request":
             forms.append("refused")
-        elif call.tells_cut and (not isinstance(call.result, Reply) or call.result.body):
-            forms.append("cut")
         return forms
+
+    def rare_forms(self, kind: FaultKind, call: Call) -> Sequence[str]:
+        assert isinstance(call, HttpCall)
+        may_have_body = not isinstance(call.result, Reply) or call.result.body
+        return ["cut"] if kind == "lost_reply" and call.tells_cut and may_have_body else []
 
     def timeout(self, call: Call) -> Any:
         assert isinstance(call, HttpCall)
