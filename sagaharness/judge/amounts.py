@@ -10,9 +10,9 @@ from sagaharness.judge.evidence import OTHER_START, Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
-from sagaharness.model.arguments import Path, contents, reference
+from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts, is_opaque, numbers, total
+from sagaharness.model.changes import amounts, changes_at, is_opaque, net_change, numbers, total
 from sagaharness.model.history import History
 
 
@@ -47,6 +47,27 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
         steady = ours & _amounts(rerun, participant) if rerun else ours  # A time in the state is no amount.
         if not steady <= theirs or ours.total() != theirs.total():
             yield Unknown("other_amounts", call)
+    for name, state in ledger.history.final.items():
+        if state != baseline.history.final[name] and (odd := _did_otherwise(name, ledger, baseline.history)):
+            yield Unknown("other_effect", odd)
+
+
+def _did_otherwise(participant: str, ledger: Ledger, usual: History) -> Call | None:
+    """The same calls have changed its `state` as with no fault, and this one in another way, as after an expiry."""
+    history = ledger.history
+    ours, theirs = changes_at(participant, history), changes_at(participant, usual)
+    if [ledger.item(each.call) for each in ours] != [ledger.item(each.call) for each in theirs]:
+        return None
+    pairs = zip(ours, theirs, strict=True)
+    odd = [one.call for one, other in pairs if net_change([one], history) != net_change([other], usual)]
+    steps = [call.endpoint.step for call in odd]
+    if not odd or any(step is None or step.kind == "best_effort" or step.varies for step in steps):
+        return None
+    told = references([(each.call.args, each.call.result) for each in ours])
+    is_other = ledger.evidence.ends_otherwise(
+        participant, history, usual.final[participant], lambda leaf, _: reference(leaf) in told
+    )
+    return odd[-1] if is_other else None
 
 
 def _is_unusual(effect: Effect, ledger: Ledger, baseline: Baseline) -> bool:

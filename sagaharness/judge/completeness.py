@@ -7,8 +7,8 @@ from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown, Violation
 from sagaharness.model.call import Call
-from sagaharness.model.changes import ROUNDING, Part, change_between, is_opaque, net_change
-from sagaharness.model.history import History, Landing
+from sagaharness.model.changes import ROUNDING, Part, change_between, changes_at, is_opaque, net_change
+from sagaharness.model.history import Landing
 
 Residues = dict[str | None, set[Part]]
 
@@ -25,7 +25,7 @@ def residues(ledger: Ledger, outcomes: Sequence[Outcome]) -> Residues:
     for participant, initial in history.initial.items():
         if history.final[participant] == initial or participant in presumed:
             continue
-        own = _changes_at(participant, history)
+        own = changes_at(participant, history)
         kept = [each for each in own if _may_stand(each, ledger, outcomes[each.call.instance])]
         # A step that stands may go on changing its part of the state, as a parcel on its way does.
         goes_forward = any(outcomes[each.call.instance].goes_forward for each in kept)
@@ -38,10 +38,6 @@ def residues(ledger: Ledger, outcomes: Sequence[Outcome]) -> Residues:
         if residue:
             found[participant] = residue
     return found
-
-
-def _changes_at(participant: str | None, history: History) -> list[Landing]:
-    return [each for each in history.lasting_landings if each.states and each.call.endpoint.participant == participant]
 
 
 def _may_stand(landing: Landing, ledger: Ledger, outcome: Outcome) -> bool:
@@ -65,7 +61,7 @@ def _really_stands(effect: Effect, ledger: Ledger, residues: Residues) -> bool:
     if not effect.states or participant in residues:
         return True
     # A debit and a credit leave the total of a bank as it was, and both stand.
-    own = {each.call.name: each.call.endpoint.role for each in _changes_at(participant, ledger.history)}
+    own = {each.call.name: each.call.endpoint.role for each in changes_at(participant, ledger.history)}
     return len(own) > 1 and set(own.values()) == {"action"} and not any(undo.took_effect for undo in effect.undos)
 
 
@@ -82,15 +78,16 @@ def not_back(
     participant: str | None, residue: set[Part], ledger: Ledger, outcomes: Sequence[Outcome]
 ) -> Violation | Unknown | None:
     """The call that best explains why a `state` is not back, unless that is an effect which stands."""
+    changes = changes_at(participant, ledger.history)
     for undo, effect in ledger.extras:
-        if undo.endpoint.participant == participant:
+        if not residue.isdisjoint(net_change([each for each in changes if each.call is undo], ledger.history)):
             if effect and effect.states:
                 return Violation("not_idempotent", "undo_twice", undo, effect.undo)
             return Violation("asymmetric", "never_happened", undo)
     own = [effect for effect in ledger.effects if effect.call.endpoint.participant == participant]
     if any(effect.states and effect in outcomes[effect.call.instance].unwanted for effect in own):
         return None
-    side = [each.call for each in _changes_at(participant, ledger.history) if each.call.endpoint.role == "read"]
+    side = [each.call for each in changes if each.call.endpoint.role == "read"]
     if side := [call for call in side if not outcomes[call.instance].goes_forward]:
         return Violation("incomplete", "unnamed_change", side[-1], detail=participant, left=side)
     if undone := [effect for effect in own if effect.undone]:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.ledger import Ledger
 from sagaharness.model.call import Call
+from sagaharness.model.fault_kinds import UNAVAILABLE
 from sagaharness.model.history import History
 
 
@@ -56,7 +57,8 @@ def _blocks(failed: Call, first_failure: Call, past_pivot: bool, ledger: Ledger)
         return failed.fault is not None or (ledger.aims[failed].fits and not _came_too_early(failed, ledger))
     if step := failed.endpoint.step:
         cannot_go_back = (past_pivot and step.kind != "best_effort") or (failed.is_partial and step.undo is None)
-        return cannot_go_back or step.kind == "retriable"
+        was_unavailable = step.kind != "best_effort" and failed.fault is not None and failed.fault.form == UNAVAILABLE
+        return cannot_go_back or was_unavailable or step.kind == "retriable"
     if failed.endpoint.role == "read":
         return past_pivot or failed.name != first_failure.name
     return failed.endpoint.role == "store"

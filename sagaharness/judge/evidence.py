@@ -1,16 +1,17 @@
 """What other runs have shown: the run with no fault, and reruns of this one with one thing changed."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sagaharness.judge.serial_orders import Turns
 from sagaharness.model.arguments import reference
 from sagaharness.model.call import Call
+from sagaharness.model.changes import leaves
 from sagaharness.model.fault import Plan
 from sagaharness.model.history import History
-from sagaharness.model.values import SCALARS
+from sagaharness.model.values import SCALARS, same_state
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Summary(NamedTuple):
 OTHER_SEED, OTHER_START = Rerun(other_seed=True), Rerun(other_start=True)
 Origins = dict[tuple[Rerun, Hashable], bool]
 """For values that calls have carried, whether they are others in that rerun. It holds for every plan of a search."""
+IsId = Callable[[Hashable, set[Hashable]], bool]
+"""Whether a value in one `state` only stands in for one of these in another."""
 
 
 @dataclass(slots=True)
@@ -72,6 +75,23 @@ class Evidence:
         if which not in self.reruns:
             self.wanted.add(which)
         return self.reruns.get(which)
+
+    def ends_otherwise(self, participant: str, history: History, other: Any, is_id: IsId) -> bool:
+        """Whether the `state` ends with other values than this one has, apart from their order, ids and drawn ones."""
+        initial, final = history.initial[participant], history.final[participant]
+        if same_state(final, other):
+            return False
+        ours, theirs = Counter(leaves(final, initial)), Counter(leaves(other, initial))
+        extra, missing = ours - theirs, theirs - ours
+        if extra.total() != missing.total():
+            return True
+        lacking = set(map(reference, missing))
+        unexplained = [leaf for leaf in extra if not is_id(leaf, lacking)]
+        for which in (OTHER_START, OTHER_SEED) if history.drew else ():
+            if unexplained and (rerun := self.rerun(which)):
+                steady = set(leaves(rerun.final[participant], initial))
+                unexplained = [leaf for leaf in unexplained if leaf in steady]
+        return bool(unexplained)
 
     def is_drawn(self, value: Any) -> bool:
         """Whether the value came from the run's clock or randomness."""

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
-from sagaharness.judge.evidence import OTHER_SEED, OTHER_START, Evidence, Rerun, Summary
+from sagaharness.judge.evidence import Evidence, Rerun, Summary
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.serial_orders import SerialOrders, serial_orders
@@ -14,10 +14,10 @@ from sagaharness.judge.violation import Violation
 from sagaharness.model.arguments import reference, references
 from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call
-from sagaharness.model.changes import change_between, is_number, total
+from sagaharness.model.changes import change_between, total
 from sagaharness.model.history import History
 from sagaharness.model.instance import name_at
-from sagaharness.model.values import hashable, same_state
+from sagaharness.model.values import hashable
 
 
 class Serializability:
@@ -114,22 +114,11 @@ class Serializability:
     def _agree(self, participant: str, serial: Summary) -> bool:
         """Whether the two states hold the same, but for its order, for ids that were handed out, and for times."""
         history = self.history
-        if same_state(history.final[participant], serial.final[participant]):
-            return True
-        initial = history.initial[participant]
-        ours, theirs = (Counter(_leaves(each.final[participant], initial)) for each in (history, serial))
-        extra, missing = ours - theirs, theirs - ours
-        if extra.total() != missing.total():
-            return False
-        lacking = set(map(reference, missing))
-        unexplained = [leaf for leaf in extra if not self._was_handed_out(leaf, participant, lacking, serial)]
-        for which in (OTHER_START, OTHER_SEED) if history.drew else ():
-            if unexplained and (rerun := self.evidence.rerun(which)):
-                steady = set(_leaves(rerun.final[participant], initial))
-                unexplained = [leaf for leaf in unexplained if leaf in steady]
-        return not unexplained
+        return not self.evidence.ends_otherwise(
+            participant, history, serial.final[participant], partial(self._was_handed_out, participant, serial)
+        )
 
-    def _was_handed_out(self, leaf: Hashable, participant: str, missing: set[Hashable], serial: Summary) -> bool:
+    def _was_handed_out(self, participant: str, serial: Summary, leaf: Hashable, missing: set[Hashable]) -> bool:
         """Whether a call gave one instance this value, where in the serial run it gave one of those that we lack."""
         value, calls = reference(leaf), self.history.calls
         told = [call for call in calls if value in references(call.result)]
@@ -197,21 +186,3 @@ def _summary(ledger: Ledger, committed: set[int]) -> Summary:
     for call in history.calls:
         answers.setdefault((_key(call.instance, history), call.name), set()).update(references(call.result))
     return Summary(frozenset(steps), steps, history.final, answers)
-
-
-def _leaves(state: Any, initial: Any, path: tuple[Hashable, ...] = ()) -> Iterator[Hashable]:
-    """The values in a state. A number whose place was there from the start, such as a balance, comes with its place."""
-    state, initial = (vars(each) if type(each) is SimpleNamespace else each for each in (state, initial))
-    if type(state) is dict:
-        for name, held in state.items():
-            yield from _leaves(name, None)
-            yield from _leaves(held, initial.get(name) if type(initial) is dict else None, (*path, name))
-    elif type(state) is tuple and type(initial) is tuple and len(state) == len(initial):
-        for position, pair in enumerate(zip(state, initial, strict=True)):
-            yield from _leaves(*pair, (*path, position))
-    elif type(state) in (list, tuple, set, frozenset):
-        for held in state:
-            yield from _leaves(held, None)
-    else:
-        value = round(state, 6) if type(state) is float else hashable(state)
-        yield (path, value) if is_number(state) and is_number(initial) else value

@@ -1,13 +1,13 @@
 """Judge the undos that their arguments tie to no action, or not for sure."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import product
 from math import isclose
 
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown, Violation
-from sagaharness.model.arguments import differences, is_positional, reference
+from sagaharness.model.arguments import Path, differences, reference
 from sagaharness.model.call import Call
 from sagaharness.model.changes import is_number
 
@@ -74,14 +74,14 @@ def doubtful_undos(ledger: Ledger) -> Iterator[Unknown]:
             equal = [each for each in ledger.effects_of(aim.tries) if each.call.has_arguments_of(action)]
             if len(effect.undos) < sum(each.undos == effect.undos and not each.is_repeat for each in equal):
                 yield Unknown("one_undo_for_equals", undo, action)
-        elif _is_unrelated(action, undo, ledger):
-            yield Unknown("nothing_in_common", undo, action)
+        elif (given := ledger.matcher.given[undo]) and (held := ledger.matcher.held(aim.tries)):
+            if given.isdisjoint(held):
+                yield Unknown("nothing_in_common", undo, action)
+            elif _numbers_beyond(action, given, ledger) and (paths := _numbers_beyond(undo, held, ledger)):
+                yield Unknown("other_name", undo, action, paths)
 
 
-def _is_unrelated(action: Call, undo: Call, ledger: Ledger) -> bool:
-    """Whether all its values are new; or a number is, in a place where nothing says if the action's means the same."""
-    given, held = ledger.matcher.given[undo], ledger.matcher.held(ledger.aims[undo].tries)
-    placed = (value for name, value in undo.args.items() if is_positional(name) and is_number(action.args.get(name)))
-    if any(is_number(value) and reference(value) in given - held and not ledger.is_drawn(value) for value in placed):
-        return True
-    return bool(given and held) and given.isdisjoint(held)
+def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> list[Path]:
+    """The arguments that hold a number which is none of these values."""
+    numbers = ((name, value) for name, value in ledger.item(call)[1] if is_number(value))
+    return sorted((name,) for name, value in numbers if reference(value) not in values)

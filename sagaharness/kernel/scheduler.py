@@ -222,9 +222,11 @@ class Scheduler:
                 return self.ready.popleft()
             elif self._has_queued():
                 choice = next(self._runnable(), None)
+            elif timer := self.due_timer():
+                self.fire(timer)
+                continue
             else:
-                timer = self.due_timer()
-                choice = timer and (timer.process, timer, self.timers, 0)
+                break
             if choice is None:
                 break
             process, work, queue, position = choice

@@ -22,6 +22,10 @@ def change_between(before: Any, after: Any, initial: Any) -> Change:
     return total(_parts((), before, after, initial))
 
 
+def changes_at(participant: str | None, history: History) -> list[Landing]:
+    return [each for each in history.lasting_landings if each.states and each.call.endpoint.participant == participant]
+
+
 def net_change(landings: Iterable[Landing], history: History) -> Change:
     """What these landings did, together, to the `state` of their participant."""
     moves = ((*each.states, history.initial[each.call.endpoint.participant or ""]) for each in landings if each.states)
@@ -98,3 +102,21 @@ def amounts(before: Any, after: Any) -> Iterator[float]:
 
 def numbers(value: Any) -> list[Any]:
     return list(filter(is_number, contents(value, depth=DEEPEST)))
+
+
+def leaves(state: Any, initial: Any, path: tuple[Hashable, ...] = ()) -> Iterator[Hashable]:
+    """The values in a state. A number whose place was there from the start, such as a balance, comes with its place."""
+    state, initial = (vars(each) if type(each) is SimpleNamespace else each for each in (state, initial))
+    if type(state) is dict:
+        for name, held in state.items():
+            yield from leaves(name, None)
+            yield from leaves(held, initial.get(name) if type(initial) is dict else None, (*path, name))
+    elif type(state) is tuple and type(initial) is tuple and len(state) == len(initial):
+        for position, pair in enumerate(zip(state, initial, strict=True)):
+            yield from leaves(*pair, (*path, position))
+    elif type(state) in (list, tuple, set, frozenset):
+        for held in state:
+            yield from leaves(held, None)
+    else:
+        value = round(state, 6) if type(state) is float else hashable(state)
+        yield (path, value) if is_number(state) and is_number(initial) else value

@@ -18,6 +18,11 @@ WORDING = {
         "The run with no fault has the same steps, so that is either a slip or a fallback that costs more or less.",
         f"Fix the saga or, if it is meant, write {VARIES} and check the total in an invariant.",
     ),
+    "other_effect": (
+        "A run committed in which {call} changed the state of {participant} otherwise than with no fault.",
+        "It may have done less than its work, as a confirmation does once its hold has expired.",
+        "If its answer is a failure, write Step({step!r}, ..., fails_with=...). If it is meant, write varies=True.",
+    ),
     "other_number": (
         "A run committed with another {listed} in {call} than the run with no fault has.",
         "No state shows its amounts, so that may be a wrong amount, a dearer fallback, or only the number of a try.",
@@ -42,6 +47,11 @@ WORDING = {
         "{call} was given values that neither {other} nor its result had.",
         "Nothing shows that it takes back that very call.",
         f"Call both by keyword, give a fake with state, or write {MATCH}.",
+    ),
+    "other_name": (
+        "{call} was given a number in {listed} that {other} never had, and not the number that it did have.",
+        "That may be a wrong amount under another name, or only something like the number of a try.",
+        f"Give a fake with state; call both by the same keyword; or, if it is no amount, write {IGNORE}.",
     ),
     "differs": (
         "{call} differs from {other} in {listed}.",

@@ -187,6 +187,8 @@ def _unverified(runner: Runner) -> list[str]:
         effect.step.action for effect in effects if effect.call.endpoint.stateful and not effect.states
     )
     notes = []
+    if (free := [step.action for step in graph.steps if step.varies]) and not runner.recipe.invariants:
+        notes.append(f"{', '.join(free)}: with varies=True and no invariant, the total is not verified.")
     if blind:
         notes.append(
             f"{', '.join(blind)}: judged by calls alone. Without `state`, it is not verified that the undo restores "

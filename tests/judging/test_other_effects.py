@@ -1,0 +1,178 @@
+"""Runs that look like the run with no fault, or like a full rollback, and are neither."""
+
+import time
+import uuid
+from contextlib import suppress
+from itertools import count
+
+import pytest
+
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step, together
+
+
+def insist(call, *args):
+    while True:
+        with suppress(Exception):
+            return call(*args)
+        time.sleep(1)
+
+
+class Theatre:
+    def __init__(self):
+        self.until, self.status, self.barred = {}, {}, set()
+
+    def hold(self, booking):
+        if booking not in self.status and booking not in self.barred:
+            self.until[booking], self.status[booking] = time.time() + 600, "held"
+
+    def release(self, booking):
+        self.barred.add(booking)
+        self.status.pop(booking, None)
+
+    def confirm(self, booking):
+        if self.status[booking] == "held":
+            self.status[booking] = "sold" if time.time() < self.until[booking] else "lapsed"
+        return self.status[booking] == "sold"
+
+    def with_status(self, wanted):
+        return {booking for booking, status in self.status.items() if status == wanted}
+
+
+def theatre(fake, state):
+    def buy(booking, seats):
+        try:
+            seats.hold(booking)
+        except Exception:
+            return insist(seats.release, booking)
+        return insist(seats.confirm, booking)
+
+    graph = CompensationGraph(
+        Step("seats.hold", undo="seats.release"), Step("seats.confirm", kind="retriable", idempotent=True)
+    )
+    return SagaHarness(start=buy, graph=graph, participants={"seats": Participant(fake, state=state)}, events=["b1"])
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda fake: fake.status,
+        lambda fake: (fake.with_status("held"), fake.with_status("sold")),
+        lambda fake: (len(fake.with_status("held")), len(fake.with_status("sold"))),
+    ],
+)
+def test_a_confirmation_that_only_drops_an_expired_hold_is_a_question(state):
+    report = theatre(Theatre, state).explore(max_faults=1, raises=False)
+    assert report.verdict == "inconclusive"
+    assert [question.step for question in report.questions] == ["seats.confirm"]
+
+
+@pytest.mark.parametrize("stamp", [time.time, lambda: time.strftime("%F %T"), uuid.uuid4])
+def test_a_time_or_a_random_id_in_the_state_is_no_other_effect(stamp):
+    class Stamping(Theatre):
+        def confirm(self, booking):
+            mark = stamp()
+            if self.status[booking] == "held":
+                self.status[booking] = ["sold", mark]
+
+    assert theatre(Stamping, lambda fake: fake.status).explore(max_faults=1)
+
+
+def test_nor_is_an_id_that_the_participant_hands_out():
+    class Numbering(Theatre):
+        def __init__(self):
+            super().__init__()
+            self.numbers = count(1)
+
+        def hold(self, booking):
+            next(self.numbers)
+            super().hold(booking)
+
+        def confirm(self, booking):
+            if self.status[booking] == "held":
+                self.status[booking] = f"ticket-{next(self.numbers)}"
+            return self.status[booking]
+
+    with theatre(Numbering, lambda fake: fake.status) as harness:
+        harness.inject(Fault.duplicate("seats.hold", after=0))
+        assert harness.run().result == "ticket-3"
+        harness.assert_consistent()
+
+
+def catering(refund, **options):
+    def order(event, billing, kitchen):
+        billing.charge(order=event, amount=88)
+        try:
+            kitchen.queue(order=event)
+        except Exception:
+            refund(billing, event)
+
+    graph = CompensationGraph(
+        Step("billing.charge", undo="billing.refund", **options), Step("kitchen.queue", kind="pivot")
+    )
+    return SagaHarness(start=order, graph=graph).explore("c1", faults=["error"], max_faults=1, raises=False)
+
+
+@pytest.mark.parametrize(
+    ("refund", "verdict"),
+    [
+        (lambda billing, order: billing.refund(order=order, back=80), "inconclusive"),
+        (lambda billing, order: billing.refund(order, 80), "inconclusive"),
+        (lambda billing, order: billing.refund(order=order, back=88), "passed"),
+        (lambda billing, order: billing.refund(order=order, back=88, attempt=1), "passed"),
+        (lambda billing, order: billing.refund(order=order), "passed"),
+    ],
+)
+def test_an_undo_with_a_new_number_in_place_of_the_actions_is_a_question(refund, verdict):
+    assert catering(refund).verdict == verdict
+
+
+def test_ignore_answers_that_question():
+    assert catering(lambda billing, order: billing.refund(order=order, attempt=1), ignore=["attempt"])
+
+
+def test_a_pass_says_that_nothing_checks_the_total_of_a_step_that_varies():
+    report = catering(lambda billing, order: billing.refund(order=order), varies=True)
+    assert "billing.charge: with varies=True and no invariant, the total is not verified." in report.notes
+
+
+@pytest.mark.parametrize(("form", "kinds"), [("unavailable", []), (None, ["incomplete"])])
+def test_escalating_is_excused_after_a_step_was_unavailable_but_not_after_its_refusal(form, kinds):
+    def top_up(order, wallet, carrier, desk):
+        wallet.lock(order=order)
+        try:
+            carrier.send(order=order)
+        except Exception:
+            desk.flag(order=order)
+
+    pivot = Step("carrier.send", kind="pivot", fails_with=ValueError, unavailable_with=ConnectionError)
+    graph = CompensationGraph(Step("wallet.lock", undo="wallet.unlock"), pivot, escalation="desk.flag")
+    with SagaHarness(start=top_up, graph=graph) as harness:
+        harness.inject(Fault.error("carrier.send", form=form))
+        harness.run("t1")
+        assert [finding.kind for finding in harness.findings()] == kinds
+
+
+def test_an_undo_that_writes_a_zero_is_not_blamed_for_what_another_instance_escalated():
+    class Cores(dict):
+        def boot(self, project):
+            self.setdefault(project, 4)
+
+        def destroy(self, project):
+            self[project] = 0
+
+    def create(project, cores, quota, desk):
+        try:
+            cores.boot(project)
+        except Exception:
+            return cores.destroy(project)
+        try:
+            quota.record(project)
+        except Exception:
+            desk.page(project)
+
+    steps = Step("cores.boot", undo="cores.destroy"), Step("quota.record", kind="retriable")
+    graph, fakes = CompensationGraph(*steps, escalation="desk.page"), {"cores": Participant(Cores, state=dict)}
+    with SagaHarness(start=create, graph=graph, participants=fakes) as harness:
+        harness.inject(Fault.error("cores.boot"), Fault.error("quota.record"))
+        harness.run(together("a", "b"))
+        harness.assert_consistent()
