@@ -22,7 +22,7 @@ def test_a_small_search_tries_every_pair():
 
 def test_the_verdict_and_the_coverage_say_what_was_sampled():
     report = line_items(7).explore()
-    assert str(report).endswith(" runs, pairs and timings sampled (exhaustive=True tries all)")
+    assert str(report).splitlines()[0].endswith(" runs, pairs and timings sampled (exhaustive=True tries all)")
     assert report.coverage["stock.give_back"]["pairs"] == "sampled"
     assert "stock.give_back (pairs sampled)" in report.to_html()
     assert Report.from_json(report.to_json()).sampled == ["pairs", "timings"]
