@@ -14,7 +14,7 @@ from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespa
 from typing import Any
 
 from sagaharness.intercept.thread_identity import ThreadIdentity
-from sagaharness.introspection.names import names_in
+from sagaharness.introspection.names import closure_of, names_in
 from sagaharness.introspection.user_data import slots_of
 from sagaharness.kernel.scheduler import Scheduler
 from sagaharness.kernel.source import is_users, owner_of
@@ -72,11 +72,7 @@ def _parts(value: Any) -> Iterator[tuple[Hashable, Any]]:
     if kind is FrameType:
         yield from _variables(value.f_code, {**value.f_globals, **value.f_locals}, value.f_code.co_varnames)
     elif kind is FunctionType and owner_of(value.__code__.co_filename) == "user":
-        visible = dict(value.__globals__)
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The cell is empty.
-                visible[name] = cell.cell_contents
-        yield from _variables(value.__code__, visible)
+        yield from _variables(value.__code__, value.__globals__ | closure_of(value))
     elif kind is MethodType:
         yield from (("self", value.__self__), ("method", value.__func__))
     elif kind is partial:

@@ -17,9 +17,8 @@ def bounds_of(runner: Runner, limits: Limits, reasons_skipped: Collection[str]) 
         faults = counted(limits.faults_with_pauses, "fault")
         yield f"up to {counted(limits.max_pauses, 'pause')} beside {faults}, and in a row of polls only at its ends"
     calls = () if limits.exhaustive else runner.unfaulted.history.calls
-    for form in dict.fromkeys(
-        form for call in calls for kind in KINDS for form in call.endpoint.rare_forms(kind, call)
-    ):
+    rare = (form for call in calls for kind in KINDS for form in call.endpoint.rare_forms(kind, call))
+    for form in dict.fromkeys(rare):
         yield f'no fault with form="{form}", which explore tries under exhaustive=True'
     if recipe.max_delay is not None:
         yield f"delays of up to {recipe.max_delay:,g} seconds"

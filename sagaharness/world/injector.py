@@ -64,10 +64,7 @@ class Injector:
     def applies(self, fault: Fault, call: Call) -> bool:
         if not self._covers(fault, call) or call.endpoint.role == "escalation":
             return False
-        forms = (
-            (*call.endpoint.forms(fault.kind, call), *call.endpoint.rare_forms(fault.kind, call)) if fault.form else ()
-        )
-        if fault.form is not None and fault.form not in forms:
+        if fault.form is not None and fault.form not in (forms := _forms_of(fault, call)):
             if fault.drawn:
                 return False
             hint = suggestion(fault.form, list(filter(None, forms))) if any(forms) else "Leave out form=."
@@ -165,3 +162,7 @@ class Injector:
                 wait.alone_since = self._last_released
         self._last_released = self.history.tick
         self.released.appendleft(hold.work)
+
+
+def _forms_of(fault: Fault, call: Call) -> list[str | None]:
+    return [*call.endpoint.forms(fault.kind, call), *call.endpoint.rare_forms(fault.kind, call)]
