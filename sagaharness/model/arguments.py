@@ -10,10 +10,11 @@ from uuid import UUID
 
 from sagaharness.model.call import Call
 from sagaharness.model.messages import fields_of, name_of
-from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_table
+from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_table, only_keys
 
 COLLECTIONS = (list, tuple, set, frozenset)
 DEEPEST = 8
+NOTHING = frozenset[str]()
 
 Path = tuple[Any, ...]
 IsDrawn = Callable[[Any], bool]
@@ -33,11 +34,11 @@ def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> tuple[str, Any]:
     """What the call is about: its arguments without the key, the ignored ones and drawn values."""
     if is_drawn is none_drawn and call.item:
         return call.item
-    item = (
-        call.name,
-        _essence(comparable(call.args), call.endpoint.step.incidental if call.endpoint.step else (), is_drawn),
-    )
-    call.item = item if is_drawn is none_drawn else call.item
+    args, skipped = call.args, call.endpoint.step.incidental if call.endpoint.step else NOTHING
+    if is_drawn is not none_drawn:
+        return call.name, _essence(comparable(args), skipped, is_drawn)
+    is_plain = only_keys(map(type, args.values())) and skipped.isdisjoint(args)
+    call.item = item = call.name, frozenset(args.items()) if is_plain else _essence(comparable(args), skipped, is_drawn)
     return item
 
 
