@@ -7,7 +7,7 @@ from math import isclose
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown, Violation
-from sagaharness.model.arguments import Path, differences, reference
+from sagaharness.model.arguments import Path, differences, is_positional, reference, references
 from sagaharness.model.call import Call
 from sagaharness.model.changes import is_number
 
@@ -77,11 +77,18 @@ def doubtful_undos(ledger: Ledger) -> Iterator[Unknown]:
         elif (given := ledger.matcher.given[undo]) and (held := ledger.matcher.held(aim.tries)):
             if given.isdisjoint(held):
                 yield Unknown("nothing_in_common", undo, action)
-            elif _numbers_beyond(action, given, ledger) and (paths := _numbers_beyond(undo, held, ledger)):
+            elif _numbers_beyond(action, given, ledger) and (paths := _other_amounts(undo, held, ledger)):
                 yield Unknown("other_name", undo, action, paths)
 
 
-def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> list[Path]:
-    """The arguments that hold a number which is none of these values."""
-    numbers = ((name, value) for name, value in ledger.item(call)[1] if is_number(value))
-    return sorted((name,) for name, value in numbers if reference(value) not in values)
+def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> dict[str, Hashable]:
+    numbers = ((name, reference(value)) for name, value in ledger.item(call)[1] if is_number(value))
+    return {name: number for name, number in numbers if number not in values}
+
+
+def _other_amounts(undo: Call, held: set[Hashable], ledger: Ledger) -> list[Path]:
+    """Its new numbers: those by position, and those that the saga was told, and so did not count up itself."""
+    history, numbers = ledger.history, _numbers_beyond(undo, held, ledger)
+    is_first = numbers and history.by_name[undo.name][0] is undo
+    told = references([history.events, [call.result for call in history.calls]]) if is_first else ()
+    return sorted((name,) for name, number in numbers.items() if is_positional(name) or number in told)

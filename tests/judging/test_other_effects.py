@@ -100,16 +100,17 @@ def test_nor_is_an_id_that_the_participant_hands_out():
 
 def catering(refund, **options):
     def order(event, billing, kitchen):
-        billing.charge(order=event, amount=88)
+        billing.charge(order=event["id"], amount=event["gross"])
         try:
-            kitchen.queue(order=event)
+            kitchen.queue(order=event["id"])
         except Exception:
-            refund(billing, event)
+            refund(billing, event["id"])
 
     graph = CompensationGraph(
         Step("billing.charge", undo="billing.refund", **options), Step("kitchen.queue", kind="pivot")
     )
-    return SagaHarness(start=order, graph=graph).explore("c1", faults=["error"], max_faults=1, raises=False)
+    event = {"id": "c1", "net": 80, "gross": 88}
+    return SagaHarness(start=order, graph=graph).explore(event, faults=["error"], max_faults=1, raises=False)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,8 @@ def catering(refund, **options):
         (lambda billing, order: billing.refund(order=order, back=80), "inconclusive"),
         (lambda billing, order: billing.refund(order, 80), "inconclusive"),
         (lambda billing, order: billing.refund(order=order, back=88), "passed"),
-        (lambda billing, order: billing.refund(order=order, back=88, attempt=1), "passed"),
+        (lambda billing, order: billing.refund(order=order, back=88, net=80), "passed"),
+        (lambda billing, order: billing.refund(order=order, attempt=1), "passed"),
         (lambda billing, order: billing.refund(order=order), "passed"),
     ],
 )
@@ -127,7 +129,7 @@ def test_an_undo_with_a_new_number_in_place_of_the_actions_is_a_question(refund,
 
 
 def test_ignore_answers_that_question():
-    assert catering(lambda billing, order: billing.refund(order=order, attempt=1), ignore=["attempt"])
+    assert catering(lambda billing, order: billing.refund(order=order, net=80), ignore=["net"])
 
 
 def test_a_pass_says_that_nothing_checks_the_total_of_a_step_that_varies():
