@@ -22,7 +22,7 @@ DATA_SEGMENTS_OUT = struct.Struct("156xI")
 
 
 class Connection(NamedTuple):
-    descriptor: int
+    inode: int
     own: Address
     peer: Address
     sent: int
@@ -36,7 +36,7 @@ class Traffic:
         self.lines: dict[Connection, str | None] = {}
         """With the user's line at which each was first seen open."""
         self._before = _connections()
-        self._free = self._events = 0
+        self._table, self._events = (0, 0), 0
         self._rules: tuple[Allowed, set[Address]] | None = None
 
     @contextmanager
@@ -63,8 +63,9 @@ class Traffic:
                 sys.setprofile(None)
             self._rules = self._rules or (allowed_in(scheduler), vouched_for(scheduler))
             os.close(free := os.dup(self._anchor))
-            if free != self._free:
-                self._free = free
+            # Another thread may have closed a file just as the run opened one.
+            if (table := (free, _inode(free - 1))) != self._table:
+                self._table = table
                 self._look(line_in(frame))
 
     def _look(self, line: str | None) -> None:
@@ -73,8 +74,8 @@ class Traffic:
 
     def in_c(self) -> dict[Address, str | None]:
         """Python's own sockets are guarded as they connect, so one of those belongs to some other thread."""
-        pythons = {each.fileno() for each in gc.get_objects() if issubclass(type(each), socket.socket)}
-        return {each.peer: line for each, line in self.lines.items() if each.descriptor not in pythons}
+        pythons = {_inode(each.fileno()) for each in gc.get_objects() if issubclass(type(each), socket.socket)}
+        return {each.peer: line for each, line in self.lines.items() if each.inode not in pythons}
 
 
 def _is_allowed(connection: Connection, allowed: Allowed, vouched: set[Address]) -> bool:
@@ -105,9 +106,16 @@ def _connection(descriptor: int) -> Connection:
         if sys.platform == "linux":
             with suppress(OSError, struct.error):
                 (sent,) = DATA_SEGMENTS_OUT.unpack_from(borrowed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256))
-        return Connection(descriptor, own, peer, sent)
+        return Connection(_inode(descriptor), own, peer, sent)
     finally:
         borrowed.detach()
+
+
+def _inode(descriptor: int) -> int:
+    """Unlike a descriptor, it is not given to the next socket. A closed one has 0."""
+    with suppress(OSError):
+        return os.fstat(descriptor).st_ino
+    return 0
 
 
 def _address(raw: Any) -> Address:
