@@ -99,8 +99,11 @@ class Matcher:
         found = {}
         for path, (_, value) in differences(action, undo, self.is_drawn).items():
             if reference(value) not in self.handed[action]:
-                was_updated = len(path) > 1 and action.live_args[path[0]] is undo.live_args[path[0]]
-                found[path] = not (was_updated or (value is None and self.given[undo] & self.held([action])))
+                name = path[0]
+                was_updated = len(path) > 1 and action.live_args.get(name) is undo.live_args[name]
+                found[path] = not (
+                    was_updated or is_positional(name) or (value is None and self.given[undo] & self.held([action]))
+                )
             elif is_number(value):  # A row's id, or a balance taken for the amount.
                 found[path] = False
         return found

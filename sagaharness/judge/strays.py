@@ -3,13 +3,14 @@
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import product
 from math import isclose
+from typing import Any
 
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown, Violation
 from sagaharness.model.arguments import Path, differences, is_positional, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import is_number
+from sagaharness.model.changes import is_number, numbers
 
 
 def settle_sums(ledger: Ledger) -> None:
@@ -81,14 +82,15 @@ def doubtful_undos(ledger: Ledger) -> Iterator[Unknown]:
                 yield Unknown("other_name", undo, action, paths)
 
 
-def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> dict[str, Hashable]:
-    numbers = ((name, reference(value)) for name, value in ledger.item(call)[1] if is_number(value))
-    return {name: number for name, number in numbers if number not in values}
+def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> list[tuple[str, Any]]:
+    found = ((name, number) for name, value in ledger.item(call)[1] for number in numbers(value))
+    return [(name, number) for name, number in found if reference(number) not in values]
 
 
 def _other_amounts(undo: Call, held: set[Hashable], ledger: Ledger) -> list[Path]:
     """Its new numbers: those by position, and those that the saga was told, and so did not count up itself."""
-    history, numbers = ledger.history, _numbers_beyond(undo, held, ledger)
-    is_first = numbers and history.by_name[undo.name][0] is undo
+    history, new = ledger.history, _numbers_beyond(undo, held, ledger)
+    is_first = new and history.by_name[undo.name][0] is undo
     told = references([history.events, [call.result for call in history.calls]]) if is_first else ()
-    return sorted((name,) for name, number in numbers.items() if is_positional(name) or number in told)
+    placed = {name for name, _ in new if is_positional(name) and is_number(undo.args[name])}
+    return sorted({(name,) for name, number in new if name in placed or reference(number) in told})

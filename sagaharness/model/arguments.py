@@ -78,14 +78,21 @@ def _differing(
     path: Path, ours: Mapping[Any, Any], theirs: Mapping[Any, Any], skipped: Collection[str], is_drawn: IsDrawn
 ) -> Iterator[tuple[Path, tuple[Any, Any]]]:
     for name, other in theirs.items():
-        one = ours.get(name, other)
+        one = _record_like(other, name, ours) if is_positional(name) else ours.get(name, other)
         is_blank = one is None or (isinstance(one, list | dict) and not one)  # The later call may fill that in.
-        if one is other or name in skipped or is_positional(name) or is_blank:
+        if one is other or name in skipped or is_blank:
             continue
         if len(path) < DEEPEST and (first := _record(one)) and (second := _record(other)):
             yield from _differing((*path, name), first, second, skipped, is_drawn)
         elif not _agree(one, other, skipped, is_drawn):
             yield (*path, name), (one, other)
+
+
+def _record_like(value: Any, place: str, args: Mapping[Any, Any]) -> Any:
+    """A place says nothing, but a record's fields have names. It is the value itself if no other is like it."""
+    in_place = args.get(place)
+    of_its_class = (each for each in (in_place, *args.values()) if type(each) is type(value))
+    return next(filter(_record, [*of_its_class, in_place]), value) if _record(value) else value
 
 
 def _agree(one: Any, other: Any, skipped: Collection[str], is_drawn: IsDrawn) -> bool:

@@ -28,7 +28,8 @@ BY_RULE = {
     "other_arguments": "Give the undo the values that its action had. If an argument is only a remark or a counter, "
     "name it: Step(..., ignore=[...]). If they differ in another way, say how they pair up with match=.",
     "never_happened": "Undo only the steps that were tried, and have the service ignore an undo for what it never did.",
-    "other_instance": "Keep the list of undos for each instance, and not on an object that they share.",
+    "other_instance": "Undo only what this instance did: not after its own try was refused, and not from a list of "
+    "undos that the instances share.",
     "out_of_order": "Undo in reverse order. If the steps are independent, say so with needs=[...] or ordered=False.",
     "keeps_failing": "The runtime retries this for ever. Fix the error, or make it one that is not retried.",
     "never_stops": "Retrying cannot mend a failure that is permanent. Treat it as an answer, or give up and escalate.",

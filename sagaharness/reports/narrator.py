@@ -201,7 +201,7 @@ class Narrator:
         if call.seen is None and not endpoint.is_command:
             return "took effect, reply not awaited"
         if self._changed_nothing(call):
-            return "ok, changed nothing"
+            return f"{_ok(answer)}, changed nothing"
         return f"returned {answer or None}" if endpoint.role == "read" and not endpoint.is_command else _ok(answer)
 
     def _answer(self, call: Call) -> str:

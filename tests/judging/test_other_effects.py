@@ -3,6 +3,7 @@
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import count
 
 import pytest
@@ -126,6 +127,43 @@ def catering(refund, **options):
 )
 def test_an_undo_with_a_new_number_in_place_of_the_actions_is_a_question(refund, verdict):
     assert catering(refund).verdict == verdict
+
+
+@dataclass
+class Duty:
+    parcel: str
+    cents: int
+
+
+@dataclass
+class Claim:
+    parcel: str
+    back: int
+
+
+@pytest.mark.parametrize(
+    ("paid", "claimed", "verdict"),
+    [
+        ([Duty("p1", 8160)], [Duty("p1", 8160)], "passed"),
+        ([Duty("p1", 8160)], [Claim("p1", 8160)], "passed"),
+        ([Duty("p1", 8160)], [Duty("p1", 99)], "inconclusive"),
+        ([Duty("p1", 8160)], [Duty("p2", 8160)], "inconclusive"),
+        ([Duty("p1", 8160)], [Claim("p1", 8000)], "inconclusive"),
+        (["eu", Duty("p1", 8160)], [Duty("p1", 99)], "inconclusive"),
+        ([{"parcel": "p1", "cents": 8160}], [{"parcel": "p1", "cents": 99}], "inconclusive"),
+    ],
+)
+def test_records_that_a_stub_is_passed_by_position_are_read_by_their_fields(paid, claimed, verdict):
+    def clear(event, treasury, customs):
+        treasury.prepay(*paid)
+        try:
+            customs.file()
+        except Exception:
+            treasury.reclaim(*claimed)
+
+    graph = CompensationGraph(Step("treasury.prepay", undo="treasury.reclaim"), Step("customs.file", kind="pivot"))
+    report = SagaHarness(start=clear, graph=graph).explore({"net": 8000}, faults=["error"], max_faults=1, raises=False)
+    assert report.verdict == verdict
 
 
 def test_ignore_answers_that_question():
