@@ -1,19 +1,20 @@
-"""A run that commits must do so for the same amounts as the run with no fault, or the user is asked."""
+"""A run that commits must do so with the amounts and the answers of the run with no fault, or the user is asked."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from math import isclose
 from typing import Any
 
 from sagaharness.judge.effect import Effect
-from sagaharness.judge.evidence import OTHER_START, Baseline
+from sagaharness.judge.evidence import OTHER_SEED, OTHER_START, Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts, changes_at, is_opaque, net_change, numbers, total
+from sagaharness.model.changes import amounts, changes_at, is_opaque, leaves, net_change, numbers, total
 from sagaharness.model.history import History
+from sagaharness.model.values import comparable
 
 
 def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> Iterator[Unknown]:
@@ -50,6 +51,33 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
     for name, state in ledger.history.final.items():
         if state != baseline.history.final[name] and (odd := _did_otherwise(name, ledger, baseline.history)):
             yield Unknown("other_effect", odd)
+    if ledger.history.reads_clock:
+        yield from (Unknown("other_answer", call) for call in _answered_otherwise(ledger, baseline.history))
+
+
+def _answered_otherwise(ledger: Ledger, usual: History) -> Iterator[Call]:
+    """With no `state`: a fake that was sent the usual steps, only later, and had something else to say to one."""
+    for name in dict.fromkeys(call.endpoint.participant for call in usual.calls if not call.endpoint.stateful):
+        ours, theirs = _steps_at(name, ledger.history), _steps_at(name, usual)
+        if list(map(ledger.item, ours)) != list(map(ledger.item, theirs)):
+            continue
+        for call, twin in zip(ours, theirs, strict=True):
+            is_late = call.step.required and call.micros != twin.micros and not call.step.varies
+            new = _answer(call) - _answer(twin) - set(leaves(comparable(call.args), None)) if is_late else set()
+            for which in OTHER_START, OTHER_SEED:
+                if new and (rerun := ledger.evidence.rerun(which)):  # A time or a random id is no news.
+                    new &= set().union(*map(_answer, rerun.by_name.get(call.name, ())))
+            if new:
+                yield call
+
+
+def _steps_at(participant: str | None, history: History) -> list[Call]:
+    calls = (each.call for each in history.landings if each.call.endpoint.participant == participant)
+    return [call for call in calls if call.endpoint.step and not call.endpoint.is_stub]
+
+
+def _answer(call: Call) -> set[Hashable]:
+    return set(leaves(comparable(call.result), None))
 
 
 def _did_otherwise(participant: str, ledger: Ledger, usual: History) -> Call | None:

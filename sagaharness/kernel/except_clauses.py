@@ -22,9 +22,11 @@ def _clauses(source: str) -> dict[int, ast.ExceptHandler]:
 def suppresses(code: str, frame: FrameType, kind: type[BaseException]) -> bool:
     """Whether the line `with suppress(...)` takes this kind. If that cannot be told, it is taken to."""
     try:
-        nodes = ast.walk(ast.parse(code.partition("#")[0].strip().removesuffix(":").removeprefix("with").strip()))
+        header = code.partition("#")[0].strip()
+        statement = ast.parse(f"{header} pass" if header.endswith(":") else header).body[0]
     except SyntaxError:
         return True
+    nodes = (node for item in getattr(statement, "items", ()) for node in ast.walk(item))
     calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("suppress")]
     kinds = ast.Tuple([argument for call in calls for argument in call.args])
     return fits(ast.ExceptHandler(kinds, None, []), frame, kind) is not False

@@ -105,7 +105,9 @@ class _Tracer:
             tick = self.scheduler.observer.progress()
             self._by_identity[id(error)] = raised = Raised(type(error), _text(error), id(error), tick, line, line)
             self.raised.append(raised)
-        self._unwinding[id(frame)] = self._by_identity[id(error)]
+        raised = self._unwinding[id(frame)] = self._by_identity[id(error)]
+        if _is_suppress(line.code) and not line.code.partition("#")[0].rstrip().endswith(":"):
+            self._on_suppress(frame, raised)  # Its body is on the same line, which is not entered again.
 
     def _on_line(self, frame: FrameType) -> None:
         code = _line_of(frame).code
@@ -122,13 +124,16 @@ class _Tracer:
         if raised := arriving or self._by_identity.get(id(sys.exception())):
             if code.startswith("except") and (clause := clause_at(frame)):
                 self._on_clause(frame, raised, clause)
-            elif arriving and code.startswith("with") and "suppress(" in code:
-                if suppresses(code, frame, raised.kind):
-                    raised.handler, raised.is_caught = _line_of(frame), True
-                else:
-                    raised.passed.append(_line_of(frame))
+            elif arriving and _is_suppress(code):
+                self._on_suppress(frame, raised)
             elif code.partition("#")[0].strip() == "raise":
                 raised.last, raised.is_caught = _line_of(frame), False
+
+    def _on_suppress(self, frame: FrameType, raised: Raised) -> None:
+        if suppresses((line := _line_of(frame)).code, frame, raised.kind):
+            raised.handler, raised.is_caught = line, True
+        else:
+            raised.passed.append(line)
 
     def _on_clause(self, frame: FrameType, raised: Raised, clause: ast.ExceptHandler) -> None:
         line = _line_of(frame)
@@ -140,6 +145,10 @@ class _Tracer:
             raised.handler, raised.last, raised.is_caught = line, line, not raises_again(clause)
         else:
             raised.passed.append(line)
+
+
+def _is_suppress(code: str) -> bool:
+    return code.startswith("with") and "suppress(" in code
 
 
 def _came_through(known: Raised, traceback: TracebackType | None) -> bool:

@@ -23,6 +23,11 @@ WORDING = {
         "It may have done less than its work, as a confirmation does once its hold has expired.",
         "If its answer is a failure, write Step({step!r}, ..., fails_with=...). If it is meant, write varies=True.",
     ),
+    "other_answer": (
+        "A run committed in which {call} came later than with no fault, and got another answer.",
+        "With no state, that may be a refusal, as when a hold has expired, or only a detail.",
+        "If it is a refusal, write Step({step!r}, ..., fails_with=...). If not, give {participant!r} a state.",
+    ),
     "other_number": (
         "A run committed with another {listed} in {call} than the run with no fault has.",
         "No state shows its amounts, so that may be a wrong amount, a dearer fallback, or only the number of a try.",

@@ -78,6 +78,23 @@ def test_a_time_or_a_random_id_in_the_state_is_no_other_effect(stamp):
     assert theatre(Stamping, lambda fake: fake.status).explore(max_faults=1)
 
 
+@pytest.mark.parametrize(
+    ("answer", "verdict"),
+    [
+        (lambda is_in_time: is_in_time, "inconclusive"),
+        (lambda is_in_time: "firm" if is_in_time else None, "inconclusive"),
+        (lambda is_in_time: {"status": "firm" if is_in_time else "lapsed", "at": time.time()}, "inconclusive"),
+        (lambda is_in_time: {"status": "firm", "at": time.time(), "id": uuid.uuid4()}, "passed"),
+    ],
+)
+def test_with_no_state_another_answer_to_a_later_call_is_a_question(answer, verdict):
+    class Answering(Theatre):
+        def confirm(self, booking):
+            return answer(time.time() < self.until[booking])
+
+    assert theatre(Answering, None).explore(max_faults=1, raises=False).verdict == verdict
+
+
 def test_nor_is_an_id_that_the_participant_hands_out():
     class Numbering(Theatre):
         def __init__(self):

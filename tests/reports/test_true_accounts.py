@@ -56,6 +56,15 @@ def test_the_fate_of_an_exception_does_not_depend_on_layout(clauses, fate, tmp_p
     assert report.findings[0].clues[0] == f"TimeoutError at s.py:4 {fate}."
 
 
+@pytest.mark.parametrize(("kind", "fate"), [("OSError", "was caught by `{}`"), ("KeyError", "went past `{}`")])
+def test_nor_does_that_of_one_in_a_suppress_on_one_line(kind, fate, tmp_path):
+    line = f"with suppress({kind}): b.do()"
+    (path := tmp_path / "s.py").write_text(f"def start(order, a, b):\n    a.do()\n    {line}\n")
+    start = run_path(str(path), {"suppress": suppress})["start"]
+    report = saga(start, A, B).explore(faults="lost_reply", targets=["b"], max_faults=1, raises=False)
+    assert report.findings[0].clues[0].startswith(f"TimeoutError at s.py:3 {fate.format(line)}")
+
+
 @pytest.mark.parametrize("slow", ["a.do", "a.quote"])
 def test_a_saga_that_waited_for_a_slow_reply_is_not_said_to_have_timed_out(slow):
     def start(order, a, b):
