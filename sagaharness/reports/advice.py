@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sagaharness.judge.judgement import Judgement
 from sagaharness.judge.violation import Violation
+from sagaharness.model.arguments import request_of
 from sagaharness.model.call import Call
 from sagaharness.model.cause import trigger_of
 from sagaharness.model.history import History
@@ -46,7 +47,24 @@ class Advice(NamedTuple):
 
 
 def advise(violation: Violation, judgement: Judgement, narrator: Narrator) -> Advice:
-    return _Adviser(violation, judgement, narrator).advice()
+    advice = _Adviser(violation, judgement, narrator).advice()
+    if call := _undeclared_failure_of_a_repeat(judgement.history):
+        remedy = f"If the service never refuses a repeat, name its refusal: Step({call.name!r}, ..., fails_with=...)."
+        return advice._replace(text=f"{advice.text} {remedy}".strip())
+    return advice
+
+
+def _undeclared_failure_of_a_repeat(history: History) -> Call | None:
+    """With no `fails_with`, a search takes the error for one that any try can meet."""
+    fault = history.last_fault
+    if fault is None or fault.kind != "error" or fault.form is not None:
+        return None
+    tries = history.tries(fault.target)
+    call = next((each for each in tries if each.fault == fault), None)
+    if call is None or call.step.fails_with is not None or not (call.step.key or call.step.idempotent):
+        return None
+    earlier = (each for each in tries if each.tick < call.tick and each.took_effect)
+    return call if request_of(call) in map(request_of, earlier) else None
 
 
 def undo_of_missing(violation: Violation, history: History) -> Call | None:

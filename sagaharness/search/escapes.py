@@ -9,6 +9,7 @@ from sagaharness.introspection.user_data import Checkpoint
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Fault, Plan
 from sagaharness.model.finding import Question
+from sagaharness.seams.storage.unseen import UNWIRED
 from sagaharness.search.choices import Scope
 from sagaharness.search.runner import Runner
 
@@ -20,8 +21,10 @@ def refuse_native_clients(runner: Runner, scope: Scope, max_faults: int) -> None
     """Between them, these runs take the way forward, the way back and the way to a person."""
     if any(runner.recipe.allowed.has_name(module.partition(".")[0]) for module in REFUSED):
         return
-    _refuse_in(runner, ())
     usual = runner.unfaulted
+    if any(question.why == UNWIRED for question in usual.history.questions):
+        return  # That says more of a database's driver than its address would.
+    _refuse_in(runner, ())
     steps = [call for call in usual.history.calls if call.endpoint.step and call.endpoint.step.required]
     for last in steps[-1:] if max_faults and not usual.violations else ():
         for kind in "error", "lost_reply":

@@ -88,13 +88,19 @@ class IdleTime:
         if deadline == NEVER and (now >= end or lull.is_rigid) and self._has_beaten_enough(lull, waits, patient):
             self._note_hurry(lull, deadline)
             return None
-        needs_each_beat = lull.is_busy and (waits or deadline < NEVER) and not self.injector.holds
+        is_working = waits and deadline < NEVER and self._only_sleeps(lull)
+        needs_each_beat = (is_working or (lull.is_busy and (waits or deadline < NEVER))) and not self.injector.holds
         if lull.beats < max(BUSY_BEATS * needs_each_beat, self.on_time) or lull.is_rigid:
             return timer.when
         when = min(self._stretched(lull), end if deadline == NEVER else deadline - 1)
         if when > timer.when:
             self._note_hurry(lull, deadline)
         return max(timer.when, when)
+
+    def _only_sleeps(self, lull: Lull) -> bool:
+        """With no answer to wait for, that may be work of a fixed length, which must not be pushed past a deadline."""
+        calls = self.history.calls
+        return len(calls) == lull.calls and not self._reads_clock(lull) and (not calls or calls[-1].seen is not None)
 
     def _stretched(self, lull: Lull) -> int:
         now = self.scheduler.now

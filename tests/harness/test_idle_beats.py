@@ -252,3 +252,17 @@ def test_beats_that_change_nothing_are_no_timeout(saga, found):
 def test_a_bad_max_beats(most):
     with pytest.raises(SetupError, match="max_beats cannot be"):
         selling(at_night, max_beats=most)
+
+
+@pytest.mark.parametrize(("naps", "limit"), [(36, 10), (30, 20), (900, 240)])
+def test_a_row_of_sleeps_is_not_stretched_past_its_deadline(naps, limit):
+    async def start(order, bank):
+        await bank.charge(order)
+        async with asyncio.timeout(limit):
+            for _ in range(naps):
+                await asyncio.sleep(0.25)
+
+    harness = SagaHarness(start=start, graph=CompensationGraph(Step("bank.charge", kind="pivot")))
+    began = harness.now
+    assert harness.run("o1").error is None
+    assert (harness.now - began).total_seconds() == naps / 4

@@ -252,3 +252,16 @@ def test_a_suppress_of_other_kinds_is_not_said_to_have_caught_it():
     [finding] = saga(start, A, B).explore(faults="error", targets=["b"], max_faults=1, raises=False).findings
     assert "went past `with suppress(KeyError, IndexError)`" in finding.clues[0]
     assert finding.clues[0].endswith("and escaped start().")
+
+
+@pytest.mark.parametrize(("options", "is_advised"), [({"idempotent": True}, True), ({}, False)])
+def test_a_failure_of_a_repeat_that_the_graph_leaves_open_is_pointed_out(options, is_advised):
+    def start(order, a, b):
+        a.do()
+        for _ in range(2):
+            with suppress(TimeoutError):
+                return b.do()
+
+    plan = Fault.lost_reply("b.do"), Fault.error("b.do", occurrence=2)
+    advice = report_of(start, *plan, steps=(A, Step("b.do", kind="pivot", **options))).findings[0].advice
+    assert ("Step('b.do', ..., fails_with=...)" in advice) == is_advised

@@ -13,6 +13,7 @@ WIRINGS = {
     "psycopg2": "Connect with psycopg 3, and give store=sagaharness.postgres.Postgres(dsn).",
 }
 OTHERWISE = "Test on SQLite or PostgreSQL, or give store= a fake that keeps its rows in memory."
+UNWIRED = "Its statements do not fail as they would, a crash does not roll it back, and its rows outlast the run."
 REASON = "A database whose statements are not seen is asked about."
 SEEN = {"sqlite3", "sqlite3.dbapi2", "_sqlite3", "psycopg"}
 """Those that say for themselves what they do not see."""
@@ -22,8 +23,7 @@ def ask_about_driver(scheduler: Scheduler, library: str, database: str = "") -> 
     """A participant may do as it likes with a database of its own."""
     if not scheduler.running.remote or world_of(scheduler).in_store:
         seen = f"The saga uses a database through {library}, which is not wired as its store."
-        why = "Its statements do not fail as they would, a crash does not roll it back, and its rows outlast the run."
-        world_of(scheduler).history.ask(Question(seen, why, WIRINGS.get(library, OTHERWISE).format(database)))
+        world_of(scheduler).history.ask(Question(seen, UNWIRED, WIRINGS.get(library, OTHERWISE).format(database)))
 
 
 def _watch_driver(module: ModuleType) -> None:
