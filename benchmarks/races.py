@@ -70,7 +70,7 @@ def main() -> None:
     alone = fastest(lambda: five_steps.harness(five_steps.Sound).explore(first).runs)
     both = fastest(lambda: five_steps.harness(five_steps.Sound).explore(together(first, second)).runs, tries=1)
     print(f"one order: {alone[0]:,} runs in {alone[1]:.2f} s")
-    print(f"two at once: {both[0]:,} runs in {both[1]:.2f} s, {both[1] / alone[1]:.1f} times as long (target: 10)")
+    print(f"two at once: {both[0]:,} runs in {both[1]:.2f} s, {both[1] / alone[1]:.1f} times as long")
     return None
 
 

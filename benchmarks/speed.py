@@ -105,7 +105,7 @@ def against_alternatives() -> Iterator[Figure]:
 
     by_hand = alternatives.hypothesis_test
     yield race("explore, sync / @given", explored(reference.harness), by_hand, 10)
-    yield race("explore, async / @given", explored(reference.async_harness), lambda: by_hand(awaited=True), 4)
+    yield race("explore, async / @given", explored(reference.async_harness), lambda: by_hand(awaited=True), 6)
     yield race("five advances / Mock", times(200, lambda: stepped(5) // 5), times(200, alternatives.mock_test), 1)
     yield race("fuzz / @given", fuzzed, by_hand, 1)
     yield race("fuzz / RuleBasedStateMachine", fuzzed, alternatives.state_machine_test, 10)
@@ -125,7 +125,7 @@ def other_ways_in() -> Iterator[Figure]:
         yield race(
             f"explore with {name} / @given", explored(make, max_faults=depth), alternatives.hypothesis_test, None
         )
-    yield race("fault_plans under @given / @given", drawn_plans, alternatives.hypothesis_test, None)
+    yield race("fault_plans under @given / @given", drawn_plans, alternatives.hypothesis_test, 1)
 
 
 def scaling() -> Iterator[Figure]:
