@@ -146,7 +146,7 @@ def test_each_extension_point_is_in_the_manual():
     page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text("utf-8")
     prose = re.sub(r"```.*?```", "", page, flags=re.DOTALL)
     described = set(re.findall(r"(?<![\w.])\w+", " ".join(re.findall(r"`([^`]+)`", prose))))
-    public = {name for name in vars(extend) if not name.startswith("_")}
+    public = {name for name in vars(extend) if name[0].isalpha()}  # pytest adds some that begin with `@`.
     assert public == set(extend.__all__)
     assert public - described == set()
 
