@@ -9,7 +9,7 @@ from typing import Any
 from sagaharness.inference.forward import Forward
 from sagaharness.inference.operations import is_http
 from sagaharness.inference.probes import Probe, Prober
-from sagaharness.model.arguments import Path, differences, is_positional, reference, references
+from sagaharness.model.arguments import differences, is_kept_up, is_positional, reference, references
 from sagaharness.model.call import Call
 from sagaharness.model.fault import Fault
 from sagaharness.model.history import History
@@ -72,16 +72,10 @@ def ignored(forward: Forward, probes: Sequence[Probe], events: Sequence[Any]) ->
         for path, (one, other) in differences(actions[0], undos[-1]).items():
             if isinstance(one, str) and isinstance(other, str) and " " in other and other not in from_events:
                 found.setdefault(str(path[-1]), "the undo has a remark of its own there")
-            elif _is_kept_up(path, actions[0], undos[-1]) and not isinstance(other, Number):
+            elif is_kept_up(path, actions[0], undos[-1]) and not isinstance(other, Number):
                 found.setdefault(str(path[-1]), "the undo is handed the same object, which has been updated meanwhile")
     forward.guesses += (f"{name} is ignored: {reason}." for name, reason in found.items())
     return {"ignore": list(found)} if found else {}
-
-
-def _is_kept_up(path: Path, action: Call, undo: Call) -> bool:
-    """Whether the field is in a context that the saga hands to each call, and changes as it goes."""
-    argument, *inside = path
-    return bool(inside) and action.live_args.get(argument) is undo.live_args.get(argument)
 
 
 def _counters(tries: Sequence[Call], from_events: set[Any]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from math import isclose
-from typing import Any
 
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import OTHER_SEED, OTHER_START, Baseline
@@ -12,7 +11,7 @@ from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts, changes_at, is_opaque, leaves, net_change, numbers, total
+from sagaharness.model.changes import amounts, changes_at, is_opaque, leaves, net_change, total
 from sagaharness.model.history import History
 from sagaharness.model.values import comparable
 
@@ -107,7 +106,7 @@ def _is_unusual(effect: Effect, ledger: Ledger, baseline: Baseline) -> bool:
 def _is_a_split(calls: Sequence[Call], usual: Sequence[Call], ledger: Ledger) -> bool:
     """Whether some argument adds up to what it does with no fault, if any holds a number."""
     ours, theirs = (
-        total((name, float(x)) for call in each for name, x in _numbers(call, ledger)) for each in (calls, usual)
+        total((name, float(x)) for call in each for name, x in ledger.numbers_in(call)) for each in (calls, usual)
     )
     return not theirs or any(isclose(ours.get(name, 0), amount) for name, amount in theirs.items())
 
@@ -120,13 +119,9 @@ def _writes_usual_words(effect: Effect, usual: History) -> bool:
 
 def _new_numbers(call: Call, usual: Sequence[Call], ledger: Ledger) -> list[Path]:
     """The arguments with a number that they never hold with no fault. An id that an earlier step handed out is none."""
-    known = {(name, number) for each in usual for name, number in _numbers(each, ledger)}
+    known = {(name, number) for each in usual for name, number in ledger.numbers_in(each)}
     ids = set().union(*(ledger.matcher.handed[each.call] for each in ledger.effects if each.tick < call.tick))
-    return sorted({name for name, x in _numbers(call, ledger) if (name, x) not in known and reference(x) not in ids})
-
-
-def _numbers(call: Call, ledger: Ledger) -> list[tuple[Path, Any]]:
-    return [((name,), number) for name, value in ledger.item(call)[1] for number in numbers(value)]
+    return sorted({name for name, x in ledger.numbers_in(call) if (name, x) not in known and reference(x) not in ids})
 
 
 def _side_changes(history: History) -> list[Call]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import Evidence, Rerun
 from sagaharness.judge.matching import Aim, Matcher
 from sagaharness.judge.serial_orders import serial_orders
-from sagaharness.model.arguments import differences, is_positional, request_of
+from sagaharness.model.arguments import Path, differences, is_positional, request_of
 from sagaharness.model.call import Call
-from sagaharness.model.changes import net_change, set_off
+from sagaharness.model.changes import net_change, numbers, set_off
 from sagaharness.model.graph import Graph
 from sagaharness.model.history import History, Landing
 
@@ -43,6 +44,10 @@ class Ledger:
     def is_usual(self, call: Call) -> bool:
         """Whether the run with no fault has an effect for this call's item."""
         return self.baseline is None or (call.instance, self.item(call)) in self.baseline.items
+
+    def numbers_in(self, call: Call) -> list[tuple[Path, Any]]:
+        """Those of its item, each with the argument that holds it."""
+        return [((name,), number) for name, value in self.item(call)[1] for number in numbers(value)]
 
     def effects_of(self, tries: Sequence[Call]) -> list[Effect]:
         if len(tries) == 1:

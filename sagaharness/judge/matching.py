@@ -5,7 +5,16 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from sagaharness.judge.evidence import OTHER_SEED, Evidence
-from sagaharness.model.arguments import Path, differences, is_positional, item_of, none_drawn, reference, references
+from sagaharness.model.arguments import (
+    Path,
+    differences,
+    is_kept_up,
+    is_positional,
+    item_of,
+    none_drawn,
+    reference,
+    references,
+)
 from sagaharness.model.call import Call
 from sagaharness.model.changes import is_number
 from sagaharness.model.graph import Graph
@@ -99,11 +108,8 @@ class Matcher:
         found = {}
         for path, (_, value) in differences(action, undo, self.is_drawn).items():
             if reference(value) not in self.handed[action]:
-                name = path[0]
-                was_updated = len(path) > 1 and action.live_args.get(name) is undo.live_args[name]
-                found[path] = not (
-                    was_updated or is_positional(name) or (value is None and self.given[undo] & self.held([action]))
-                )
+                is_left_out = value is None and self.given[undo] & self.held([action])
+                found[path] = not (is_kept_up(path, action, undo) or is_positional(path[0]) or is_left_out)
             elif is_number(value):  # A row's id, or a balance taken for the amount.
                 found[path] = False
         return found

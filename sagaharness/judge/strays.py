@@ -10,7 +10,7 @@ from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown, Violation
 from sagaharness.model.arguments import Path, differences, is_positional, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import is_number, numbers
+from sagaharness.model.changes import is_number
 
 
 def settle_sums(ledger: Ledger) -> None:
@@ -82,9 +82,8 @@ def doubtful_undos(ledger: Ledger) -> Iterator[Unknown]:
                 yield Unknown("other_name", undo, action, paths)
 
 
-def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> list[tuple[str, Any]]:
-    found = ((name, number) for name, value in ledger.item(call)[1] for number in numbers(value))
-    return [(name, number) for name, number in found if reference(number) not in values]
+def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> list[tuple[Path, Any]]:
+    return [(path, number) for path, number in ledger.numbers_in(call) if reference(number) not in values]
 
 
 def _other_amounts(undo: Call, held: set[Hashable], ledger: Ledger) -> list[Path]:
@@ -92,5 +91,5 @@ def _other_amounts(undo: Call, held: set[Hashable], ledger: Ledger) -> list[Path
     history, new = ledger.history, _numbers_beyond(undo, held, ledger)
     is_first = new and history.by_name[undo.name][0] is undo
     told = references([history.events, [call.result for call in history.calls]]) if is_first else ()
-    placed = {name for name, _ in new if is_positional(name) and is_number(undo.args[name])}
-    return sorted({(name,) for name, number in new if name in placed or reference(number) in told})
+    placed = {name for (name,), _ in new if is_positional(name) and is_number(undo.args[name])}
+    return sorted({path for path, number in new if path[0] in placed or reference(number) in told})

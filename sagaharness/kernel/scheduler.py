@@ -145,8 +145,7 @@ class Scheduler:
         """`job` must not block. With `last`, it comes after the other timers of its instant."""
         timer = Timer(self.now + delay, delay, last, process, job, args)
         if delay < NEVER:
-            self.serial += 1
-            heappush(self.timers, (timer.when, last, self.serial, timer))
+            heappush(self.timers, (timer.when, last, self.next_serial(), timer))
         return timer
 
     def next_timer(self) -> Timer | None:

@@ -14,7 +14,6 @@ from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_ta
 
 COLLECTIONS = (list, tuple, set, frozenset)
 DEEPEST = 8
-NOTHING = frozenset[str]()
 
 Path = tuple[Any, ...]
 IsDrawn = Callable[[Any], bool]
@@ -34,12 +33,16 @@ def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> tuple[str, Any]:
     """What the call is about: its arguments without the key, the ignored ones and drawn values."""
     if is_drawn is none_drawn and call.item:
         return call.item
-    args, skipped = call.args, call.endpoint.step.incidental if call.endpoint.step else NOTHING
+    args, skipped = call.args, _incidental(call)
     if is_drawn is not none_drawn:
         return call.name, _essence(comparable(args), skipped, is_drawn)
     is_plain = only_keys(map(type, args.values())) and skipped.isdisjoint(args)
     call.item = item = call.name, frozenset(args.items()) if is_plain else _essence(comparable(args), skipped, is_drawn)
     return item
+
+
+def _incidental(call: Call) -> frozenset[str]:
+    return call.endpoint.step.incidental if call.endpoint.step else frozenset()
 
 
 def request_of(call: Call) -> Hashable:
@@ -67,11 +70,15 @@ def _is_all_essence(table: list[dict[Any, Any]], skipped: Collection[str]) -> bo
 
 def differences(earlier: Call, later: Call, is_drawn: IsDrawn = none_drawn) -> dict[Path, tuple[Any, Any]]:
     """The same-named arguments, or fields of them, on which two calls disagree, each with both values."""
-    found = _differing(
-        (), earlier.args, later.args, earlier.endpoint.step.incidental if earlier.endpoint.step else (), is_drawn
-    )
+    found = _differing((), earlier.args, later.args, _incidental(earlier), is_drawn)
     # A command that is a dict says in one of its fields which command it is.
     return {path: pair for path, pair in found if (*map(name_of, pair),) != (earlier.name, later.name)}
+
+
+def is_kept_up(path: Path, action: Call, undo: Call) -> bool:
+    """Whether the field is in a context that the saga hands to each call, and changes as it goes."""
+    argument, *inside = path
+    return bool(inside) and action.live_args.get(argument) is undo.live_args.get(argument)
 
 
 def _differing(

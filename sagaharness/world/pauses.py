@@ -119,8 +119,7 @@ class Pauses:
         pauses, history, instances = self.injector.pauses, self.history, self.instances.all
         everyones, own = self._count(name, instance)
         for fault in pauses:
-            count = everyones if fault.instance is None else own
-            is_due = fault.occurrence <= count < fault.occurrence + fault.times and fault.target == name
+            is_due = fault.target == name and fault.covers(everyones if fault.instance is None else own)
             if is_due and (fault.instance is None or (instances and is_named(fault.instance, instance, instances))):
                 return self._begin(fault, self._point(at, instance, everyones, own, is_busy), host)
         if len(history.pauses) >= len(pauses):  # No search adds a pause before those that the plan has.
