@@ -28,6 +28,8 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
             has_same_steps &= len(effects) == len(usual)
             if not step.varies:
                 unusual += [(each, usual) for each in effects if _is_unusual(each, ledger, baseline)]
+            elif ledger.evidence.has_invariants:
+                continue
             elif len(effects) > len(usual) and not _is_a_split([each.call for each in effects], usual, ledger):
                 yield Unknown("other_total", effects[-1].call)
     if not has_same_steps:

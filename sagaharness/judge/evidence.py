@@ -68,6 +68,7 @@ class Evidence:
     origins: Origins = field(default_factory=dict)
     serials: dict[Rerun, Summary] = field(default_factory=dict)
     """Like `origins`, these hold for every plan of a search."""
+    has_invariants: bool = False
     reruns: dict[Rerun, History] = field(default_factory=dict)
     wanted: set[Rerun] = field(default_factory=set)
 

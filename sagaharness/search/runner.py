@@ -128,7 +128,8 @@ class Runner:
         self, simulation: Simulation, baseline: Baseline | None, rerun: Rerunner, *, is_baseline: bool = False
     ) -> Judgement:
         """Judge a run as it stands."""
-        history, evidence = simulation.conclude(), Evidence(baseline, self.origins, self.serials)
+        history = simulation.conclude()
+        evidence = Evidence(baseline, self.origins, self.serials, has_invariants=bool(self.recipe.invariants))
         while True:
             judgement = judge(history, self.recipe.graph, evidence)
             if is_baseline and judgement.ledger:
@@ -138,8 +139,6 @@ class Runner:
             for which in list(evidence.wanted):
                 other = in_turns(self.recipe, which, history) if which.turns else rerun(which)
                 add_rerun(evidence, which, other, history)
-        if self.recipe.invariants and judgement.unknowns:
-            judgement.unknowns = [each for each in judgement.unknowns if each.rule != "other_total"]
         if self.recipe.invariants or self.recipe.succeeded:
             judgement.violations += broken_promises(self.recipe, simulation, judgement)
         return judgement
