@@ -2,9 +2,10 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import count
 from typing import Any
 
 from hypothesis import strategies as st
@@ -59,8 +60,9 @@ def fault_plans(
             by_target.setdefault(fault.target, []).append(fault)
         if not by_target and state == guide.start:
             raise SetupError("No fault can be drawn for this saga. Check its events, and widen faults= or targets=.")
-        # By target first, since Hypothesis picks evenly only from a short list.
-        return Choice((*[None] * may_end, *map(_choice, by_target.values()))) if by_target else None
+        # By target first, since Hypothesis picks evenly only from a short list. The last target comes first, so that
+        # a position keeps its meaning when the shrinker drops an earlier fault.
+        return Choice((*[None] * may_end, *map(_choice, reversed(by_target.values())))) if by_target else None
 
     @lru_cache(REMEMBERED)
     def variants(state: Hashable, fault: Fault) -> Choice:
@@ -69,15 +71,15 @@ def fault_plans(
     @st.composite
     def plans(draw: st.DrawFn) -> Plan:
         plan: list[Fault] = []
-        state = guide.start
-        while len(plan) < max_faults and (fault := _pick(next_faults(state, len(plan) >= min_faults), draw)):
-            plan.append(_pick(variants(state, fault), draw))
+        state, pick = guide.start, partial(_pick, draw, count())
+        while len(plan) < max_faults and (fault := pick(next_faults(state, len(plan) >= min_faults))):
+            plan.append(pick(variants(state, fault)))
             state = after(state, plan[-1])
         for _ in range(max_pauses):
             pauses = guide.pauses(state)
             if not (pauses and draw(PAUSES)):
                 break
-            plan.append(replace(_pick(Choice(tuple(pauses)), draw), drawn=True))
+            plan.append(replace(pick(Choice(tuple(pauses))), drawn=True))
             state = after(state, plan[-1])
         return tuple(plan)
 
@@ -100,20 +102,26 @@ def _choice(offered: list[Any]) -> Choice:
     """What is offered seldom goes behind one more choice. No option stands twice, so each new example is a new plan."""
     counts = Counter(offered)
     often = max(counts.values())
-    options = [each for each, count in counts.items() if 2 * count >= often]
-    seldom = [each for each, count in counts.items() if 2 * count < often]
+    options = [each for each, times in counts.items() if 2 * times >= often]
+    seldom = [each for each, times in counts.items() if 2 * times < often]
     return Choice((*options, _choice(seldom)) if seldom else tuple(options))
 
 
-def _pick(option: Any, draw: st.DrawFn) -> Any:
+def _pick(draw: st.DrawFn, turns: Iterator[int], option: Any) -> Any:
     while type(option) is Choice:
-        option = option.options[draw(_positions(len(option.options))) if len(option.options) > 1 else 0]
+        position = draw(_positions(len(option.options), next(turns))) if len(option.options) > 1 else 0
+        option = option.options[position if isinstance(position, int) else 0]
     return option
 
 
 @lru_cache(REMEMBERED)
-def _positions(count: int) -> st.SearchStrategy[int]:
-    return st.sampled_from(range(count))
+def _positions(length: int, turn: int) -> st.SearchStrategy[object]:
+    """In place of 0 stands a strategy that is never drawn from, and is another at each turn.
+
+    Hypothesis tells lists apart only by the strategies in them. Between lists that it takes for alike it copies
+    draws, which here gives plans that it has had already, and takes as long as all the rest of drawing.
+    """
+    return st.sampled_from([st.tuples(*[st.none()] * turn), *range(1, length)])
 
 
 def _guide(source: Graph | Probed, events: tuple[Any, ...]) -> GraphGuide | RunGuide:

@@ -10,6 +10,7 @@ from sagaharness.judge.judgement import Judgement
 from sagaharness.judge.violation import Violation
 from sagaharness.kernel.awaiting import resolve
 from sagaharness.kernel.killing import is_control_flow
+from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call
 from sagaharness.model.errors import SetupError
 from sagaharness.model.history import History
@@ -25,24 +26,37 @@ def sent_calls(history: History, start: int = 0) -> list[Call]:
 
 def view(simulation: Simulation, judgement: Callable[[], Judgement]) -> Run:
     """The run is judged only if someone asks what committed."""
-    history = simulation.history
-    saga, fakes, calls = simulation.host.saga, simulation.participants, sent_calls(history)
-    # All events given to a handler are one instance, unless `correlate` says otherwise.
-    instances = list(history.instances) or [Instance(event, event, None) for event in history.events[:1]]
+    return _View(simulation, judgement).whole()
 
-    def committed(position: int) -> bool:
-        return any(outcome.committed for outcome in judgement().outcomes if outcome.instance == position)
 
-    def part(position: int, instance: Instance) -> Run:
-        own = [call for call in calls if call.instance == position]
-        only = partial(parts, slice(position, position + 1))
-        its = saga if instance.saga is None else instance.saga
-        return Run(its, fakes, own, instance.result, instance.error, partial(committed, position), only)
+class _View:
+    def __init__(self, simulation: Simulation, judge: Callable[[], Judgement]) -> None:
+        history, self.judge = simulation.history, judge
+        self.saga, self.fakes, self.calls = simulation.host.saga, simulation.participants, sent_calls(history)
+        self.result, self.error = history.result, history.error
+        # All events given to a handler are one instance, unless `correlate` says otherwise.
+        self.instances = list(history.instances) or [Instance(event, event, None) for event in history.events[:1]]
 
-    def parts(which: slice = slice(None)) -> Instances:
-        return Instances(instances[which], [part(*each) for each in list(enumerate(instances))[which]])
+    @cached_property
+    def judgement(self) -> Judgement:
+        return self.judge()
 
-    return Run(saga, fakes, calls, history.result, history.error, lambda: judgement().committed, parts)
+    def whole(self) -> Run:
+        return Run(self.saga, self.fakes, self.calls, self.result, self.error, self.committed, self.parts)
+
+    def committed(self, position: int | None = None) -> bool:
+        if position is None:
+            return self.judgement.committed
+        return any(outcome.committed for outcome in self.judgement.outcomes if outcome.instance == position)
+
+    def parts(self, which: slice = slice(None)) -> Instances:
+        return Instances(self.instances[which], list(map(self.part, range(len(self.instances))[which])))
+
+    def part(self, position: int) -> Run:
+        instance, own = self.instances[position], [call for call in self.calls if call.instance == position]
+        saga = self.saga if instance.saga is None else instance.saga
+        committed, only = partial(self.committed, position), partial(self.parts, slice(position, position + 1))
+        return Run(saga, self.fakes, own, instance.result, instance.error, committed, only)
 
 
 def broken_promises(recipe: Recipe, simulation: Simulation, judgement: Judgement) -> Iterator[Violation]:

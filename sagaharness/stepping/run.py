@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from sagaharness.assembly.recipe import Recipe
@@ -51,6 +51,13 @@ class SteppedRun:
         self.scene_end = 0
         """How many calls were made in setting the scene."""
         self._close_looks: dict[tuple[int, Plan], Looks] = {}
+
+    def __del__(self) -> None:
+        """A property test makes thousands of runs, and collecting one would cost a sixth as much as making it."""
+        simulation = vars(self).get("simulation")
+        if simulation and not (simulation.needs_closing or simulation.history.error or simulation.history.deaths):
+            simulation.close()
+            simulation.discard()
 
     @property
     def plan(self) -> Plan:
@@ -130,7 +137,7 @@ class SteppedRun:
             simulation.finish()
             if simulation.cut_short and (self.recipe.graph is None or self._examine(simulation).violations):
                 simulation.finish(patient=True)
-        return view(simulation, cache(self.judgement))
+        return view(simulation, self.judgement)
 
     def judgement(self) -> Judgement:
         with self.simulation as simulation:
@@ -160,9 +167,10 @@ class SteppedRun:
             with self._unseen():
                 return rerun_of(self.recipe, which, partial(self._play_again, plan), closely=simulation.closely)
 
-        baseline = None
-        if self.recipe.graph and (simulation.history.struck or len(clean) < len(self.inputs)):
-            if not self.recipe.invariants and _is_rolled_back(judgement := runner.examine(simulation, None, rerun)):
+        baseline, graph = None, self.recipe.graph
+        if graph and (simulation.history.struck or len(clean) < len(self.inputs)):
+            may_be_undone = not (self.recipe.invariants or simulation.history.by_name.keys().isdisjoint(graph.by_undo))
+            if may_be_undone and _is_rolled_back(judgement := runner.examine(simulation, None, rerun)):
                 return judgement
             with self._unseen():
                 baseline = runner.baseline

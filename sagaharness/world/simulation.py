@@ -87,7 +87,7 @@ class Simulation(World):
     def __exit__(self, *_: object) -> None:
         try:
             self.scheduler.process = None
-            if not self.scheduler.closed:
+            if self.needs_closing:
                 _left_open.add(self)
             active.scheduler = self._outer.pop()
             if self._undo and not self._outer:
@@ -345,6 +345,12 @@ class Simulation(World):
                     self.perform(job)
             scheduler.paused, scheduler.failure = paused, failure
 
+    @property
+    def needs_closing(self) -> bool:
+        """Whether it has code left halfway, or something to put away."""
+        scheduler = self.scheduler
+        return not scheduler.closed and bool(scheduler.on_close or is_suspended(scheduler))
+
     @uninterrupted
     def close(self) -> None:
         scheduler = self.scheduler
@@ -367,14 +373,8 @@ class Simulation(World):
         self.scheduler.discard()
         cluster = self.cluster
         cluster.pauses = None
-        for kept in (
-            self.participants,
-            self.provided,
-            self._patches,
-            cluster.hosts,
-            cluster.by_process,
-            cluster.on_death,
-        ):
+        self.participants = self.services.fakes = self.idle.fakes = {}  # The test may still hold the old one.
+        for kept in self.provided, self._patches, cluster.hosts, cluster.by_process, cluster.on_death:
             kept.clear()
         for error in *self.services.raised, *self.injected.values():
             BaseException.with_traceback(error, None)
