@@ -195,6 +195,7 @@ class SagaHarness:
         with self._simulation as simulation:
             simulation.boot()
         direct_calls.watch(simulation)
+        self.current_run.lent_saga = True
         return simulation.host.saga
 
     @property

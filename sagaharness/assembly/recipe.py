@@ -215,7 +215,11 @@ def _participant(value: Participant | Factory, is_called: bool) -> Participant:
     """`is_called` says that the graph names the participant itself as a call."""
     participant = value if isinstance(value, Participant) else Participant(value)
     function = participant.factory
-    if function is not None and any(hasattr(layer, "__code__") for layer in layers(function)):
+    if (
+        function is not None
+        and type(function) is not type
+        and any(hasattr(each, "__code__") for each in layers(function))
+    ):
         shape = shape_of(function)
         if shape.required or (is_called and shape.variadic):
             # It cannot be a factory, so the participant is this function itself.

@@ -160,8 +160,8 @@ def _check_method(name: str, graph: Graph, fake: Any) -> None:
             f"object, annotate that return type), or fix the name. {hint}"
         )
     step = graph.by_action.get(name)
-    shape = shape_of(function)
-    if step and step.key and step.key not in shape.names and (guess := nearest(step.key, shape.names, SLIP)):
+    names = shape_of(function).names if step and step.key else ()
+    if step and step.key and step.key not in names and (guess := nearest(step.key, names, SLIP)):
         raise SetupError(f"{name} has no argument {step.key!r} to hold its key. Did you mean key={guess!r}?")
 
 

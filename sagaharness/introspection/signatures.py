@@ -17,7 +17,7 @@ MOST_PATTERNS = 1000
 LOADS_OF_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
     signature: inspect.Signature
     positional: tuple[str, ...]
@@ -27,7 +27,7 @@ class Shape:
     counts: range
     is_certain: bool
     """False behind a wrapper that takes anything, where only the call itself shows what is accepted."""
-    _names: dict[Hashable, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    _names: dict[Hashable, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, signature: inspect.Signature, is_certain: bool) -> "Shape":
@@ -84,7 +84,7 @@ def shape_of(function: Callable[..., Any]) -> Shape:
     is_method = type(function) is MethodType
     subject = function.__func__ if is_method else function  # type: ignore[attr-defined]
     # The `__call__` of a decorator that is a class serves many functions.
-    if not isinstance(subject, FunctionType | type) or subject.__name__ == "__call__":
+    if not isinstance(subject, (FunctionType, type)) or subject.__name__ == "__call__":
         return Shape.of(*signature_of(function))
     known = _shapes[is_method]
     return known.get(subject) or known.setdefault(subject, Shape.of(*signature_of(function)))

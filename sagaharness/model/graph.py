@@ -47,7 +47,7 @@ class Graph:
         if self.escalation_call in self.by_action or self.escalation_call in self.by_undo:
             raise SetupError(f"{self.escalation_call!r} is both the escalation and a step's call. Give each its own.")
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """Every call that the graph names."""
         return [*self.by_action | self.by_undo, *filter(None, [self.escalation_call])]

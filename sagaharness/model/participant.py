@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import repeat
 from typing import Any
 
 from sagaharness.model.errors import SetupError
@@ -26,7 +27,7 @@ class Participant:
 
     def __post_init__(self) -> None:
         # A mock or an app is callable, and still no factory.
-        is_instance = any(hasattr(type(self.factory), mark) for mark in ("assert_called", "wsgi_app", "add_route"))
+        is_instance = any(map(hasattr, repeat(type(self.factory)), ("assert_called", "wsgi_app", "add_route")))
         if self.factory is not None and (is_instance or not callable(self.factory)):
             kind = type(self.factory).__name__
             raise SetupError(

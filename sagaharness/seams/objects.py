@@ -18,7 +18,7 @@ from sagaharness.introspection.signatures import is_mock
 from sagaharness.model.call import Call
 from sagaharness.model.values import ATOMS, only_atoms
 from sagaharness.seams.proxies import Proxy, function_for, proxy_for, unwrapped
-from sagaharness.seams.storage.drivers import driver_of, held_by, is_database
+from sagaharness.seams.storage.drivers import DRIVERS, driver_of, held_by, is_database
 from sagaharness.seams.storage.scope import Scope, is_transaction
 from sagaharness.seams.storage.tracking import track
 from sagaharness.world.database import DatabaseConnection
@@ -186,7 +186,8 @@ def watch(target: Any, name: str, routes: Routes, world: World) -> Any:
     if proxy_class := routes.plain.get((name, kind)):
         return proxy_class(Link(target, name, routes, world))
     if name not in routes.transactional:
-        routes.drivers[name] = next((driver for driver, _ in held_by([target])), None)
+        may_hold_database = not sys.modules.keys().isdisjoint(DRIVERS)
+        routes.drivers[name] = next((driver for driver, _ in held_by([target])), None) if may_hold_database else None
         routes.transactional[name] = bool(routes.drivers[name]) or is_transaction(target)
     is_place = issubclass(kind, PLACES)  # Such as that of a database which the saga opens by itself.
     if is_place or (name == STORE and is_database(target) and not routes.names_under(STORE)):

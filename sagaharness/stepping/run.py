@@ -40,6 +40,9 @@ class Scheduled(NamedTuple):
 class SteppedRun:
     """Remembers its moves, so that it can be played again without its faults or with more."""
 
+    lent_saga = False
+    """Whether the test was handed the saga, which it may go on calling."""
+
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe.afresh()
         self.simulation = Simulation(self.recipe)
@@ -54,8 +57,8 @@ class SteppedRun:
 
     def __del__(self) -> None:
         """A property test makes thousands of runs, and collecting one would cost a sixth as much as making it."""
-        simulation = vars(self).get("simulation")
-        if simulation and not (simulation.needs_closing or simulation.history.error or simulation.history.deaths):
+        simulation = None if self.lent_saga else vars(self).get("simulation")
+        if simulation and not (simulation.needs_closing or simulation.history.error):
             simulation.close()
             simulation.discard()
 

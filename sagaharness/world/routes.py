@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import finalize
 
 from sagaharness.introspection.signatures import UNKNOWN, Shape, hides_coroutine, never_awaits, shape_of
 from sagaharness.model.call import Call
@@ -27,6 +28,19 @@ class MethodRoute(Route):
         return super().failure(call)
 
 
+Latest = dict[str, tuple[object, MethodRoute]]
+"""By name, the last route that was made, with all but the graph that went into it."""
+_by_graph: dict[int, Latest] = {}
+
+
+def _latest_on(graph: Graph) -> Latest:
+    """A property test builds a harness for each example, all on one graph. An equal graph has other `Step`s."""
+    if id(graph) not in _by_graph:
+        _by_graph[id(graph)] = {}
+        finalize(graph, _by_graph.pop, id(graph), None)
+    return _by_graph[id(graph)]
+
+
 class Routes:
     def __init__(self, graph: Graph | None, participants: Mapping[str, Participant], has_store: bool) -> None:
         self.graph, self.participants, self.has_store = graph, participants, has_store
@@ -44,6 +58,7 @@ class Routes:
         """Types of returned value that no effect can slip through, unless the graph names their methods."""
         self._made: dict[str, Any] = {}
         self._under = graph.names_under if graph else {}
+        self._latest = _latest_on(graph) if graph else {}
 
     def get(self, kind: type[R], name: str, participant: str | None = None, **options: Any) -> R:
         """The same route each time. Its participant is by default the one that the name begins with."""
@@ -73,19 +88,26 @@ class Routes:
                 options["unavailable_with"] = steps[0].unavailable_with
         elif graph and name == graph.escalation_call:
             options["role"] = "escalation"
-        given = self.participants.get(participant or "")
-        return kind(name=name, participant=participant, stateful=bool(given and given.state), **options)
+        return kind(name=name, participant=participant, stateful=self._is_stateful(participant), **options)
 
     def method(self, path: str, method: str, function: Callable[..., Any] | None) -> MethodRoute:
         """The route to a method, or with no `method` to the object itself. A stub's has no `function`."""
         name, participant = f"{path}.{method}".rstrip("."), path.partition(".")[0]
+        shape, driver = UNKNOWN if function is None else shape_of(function), self.drivers.get(participant)
+        circumstances = shape, driver, self._is_stateful(participant), self.has_store
+        if (latest := self._latest.get(name)) and latest[0] == circumstances:
+            return latest[1]
         if function is None:
-            route = self.make(MethodRoute, name, participant, shape=UNKNOWN, is_stub=True, instant=True)
+            route = self.make(MethodRoute, name, participant, shape=shape, is_stub=True, instant=True)
         else:
-            shape = shape_of(function)
             route = self.make(MethodRoute, name, participant, shape=shape, instant=never_awaits(function))
-            route.hides_coroutine, route.driver = hides_coroutine(function), self.drivers.get(participant)
+            route.hides_coroutine, route.driver = hides_coroutine(function), driver
+        self._latest[name] = circumstances, route
         return route
+
+    def _is_stateful(self, participant: str | None) -> bool:
+        given = self.participants.get(participant or "")
+        return bool(given and given.state)
 
     def names_under(self, path: str) -> Sequence[str]:
         """What follows this path in the graph's names."""
