@@ -1,25 +1,18 @@
 """What a race costs: two five-step orders against one, and the orders run each second against frontrun's.
 
-frontrun needs its own launcher: `frontrun python -m benchmarks.races --frontrun`. Times are CPU times.
+The second needs `pip install frontrun`. Each pair is timed in turns, in CPU time, at its best.
 """
 
-import argparse
-from collections.abc import Callable
-from time import process_time
+import shutil
+import subprocess
+import sys
+from math import comb
 
 from benchmarks import five_steps
+from benchmarks.speed import costs, times
 from sagaharness import CompensationGraph, Participant, SagaHarness, Step, together
 
 STEPS = 5
-
-
-def fastest(search: Callable[[], int], tries: int = 3) -> tuple[int, float]:
-    """The runs that a search makes, and its seconds."""
-    results = []
-    for _ in range(tries):
-        began = process_time()
-        results.append((search(), process_time() - began))
-    return min(results, key=lambda result: result[1])
 
 
 class Counter:
@@ -44,7 +37,8 @@ def our_orders() -> int:
     graph = CompensationGraph(Step("counter.add", undo="counter.take_back", varies=True))
     counter = Participant(Counter, state=lambda counter: counter.count)
     harness = SagaHarness(start=worker, graph=graph, participants={"counter": counter})
-    return harness.explore(together("o1", "o2"), max_faults=0, max_pauses=2 * STEPS).runs
+    runs = harness.explore(together("o1", "o2"), max_faults=0, max_pauses=2 * STEPS).runs
+    return min(runs, comb(2 * STEPS, STEPS))  # A few runs repeat an order.
 
 
 def frontrun_orders() -> int:
@@ -55,24 +49,33 @@ def frontrun_orders() -> int:
     return frontrun.explore(setup=Counter, workers=workers, invariant=lambda _: True, **options).num_explored
 
 
-def show_rate(name: str, search: Callable[[], int]) -> None:
-    runs, seconds = fastest(search)
-    print(f"{name}: {runs:,} orders in {seconds:.2f} s, {runs / seconds:,.0f} a second", flush=True)
+def frontrun_cost() -> float:
+    """It needs a process that its own launcher has started."""
+    code = "from benchmarks.races import *; print(*costs(frontrun_orders, rounds=1))"
+    return float(subprocess.check_output(["frontrun", "python", "-c", code], stderr=subprocess.DEVNULL))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.races", description=__doc__)
-    parser.add_argument("--frontrun", action="store_true", help="measure frontrun, and nothing else")
-    if parser.parse_args().frontrun:
-        return show_rate("frontrun", frontrun_orders)
-    show_rate("sagaharness", our_orders)
-    first, second = five_steps.ORDER, five_steps.Order("o2", 25)
-    alone = fastest(lambda: five_steps.harness(five_steps.Sound).explore(first).runs)
-    both = fastest(lambda: five_steps.harness(five_steps.Sound).explore(together(first, second)).runs, tries=1)
-    print(f"one order: {alone[0]:,} runs in {alone[1]:.2f} s")
-    print(f"two at once: {both[0]:,} runs in {both[1]:.2f} s, {both[1] / alone[1]:.1f} times as long")
-    return None
+def against_frontrun(rounds: int = 5) -> None:
+    pairs = [(*costs(times(5, our_orders), rounds=1), frontrun_cost()) for _ in range(rounds)]
+    ours, theirs = (1e6 / min(each) for each in zip(*pairs, strict=True))
+    print(f"orders a second: {ours:,.0f} against frontrun's {theirs:,.0f}, {ours / theirs:.1f} times as many")
+
+
+def against_one_order() -> None:
+    runs = {}
+
+    def search(event: object) -> int:
+        runs[event] = five_steps.harness(five_steps.Sound).explore(event).runs
+        return 1
+
+    one, two = five_steps.ORDER, together(five_steps.ORDER, five_steps.Order("o2", 25))
+    alone, both = (cost / 1e6 for cost in costs(lambda: search(one), lambda: search(two)))
+    print(f"one order: {runs[one]:,} runs in {alone:.2f} s")
+    print(f"two at once: {runs[two]:,} runs in {both:.2f} s, {both / alone:.1f} times as long")
 
 
 if __name__ == "__main__":
-    main()
+    against_one_order()
+    if not shutil.which("frontrun"):
+        sys.exit("frontrun is not installed, so it was not timed. Run: pip install frontrun")
+    against_frontrun()

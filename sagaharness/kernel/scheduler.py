@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import starmap
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from greenlet import getcurrent, greenlet
 
@@ -55,7 +56,8 @@ class FiberState(Protocol):
     def take_back(self, saved: Any) -> None: ...
 
 
-class JobQueue(NamedTuple):
+@dataclass(slots=True)
+class JobQueue:
     """Work from the layer above. `job(item)` runs in `process` once no fiber can, if `is_open(item)`."""
 
     items: deque[Any]

@@ -97,7 +97,7 @@ class Fault:
         for name, count in ("occurrence", self.occurrence), ("times", self.times):
             if type(count) is not int or count < 1:
                 raise SetupError(f"A fault's {name} cannot be {count!r}. Give a whole number, counting from 1.")
-        if not isinstance(self.form, str | None):
+        if not (self.form is None or isinstance(self.form, str)):
             raise SetupError(f"A fault's form cannot be {self.form!r}. Give its name, as a string.")
 
     @property

@@ -36,9 +36,11 @@ def name_at(position: int, instances: Sequence[Instance]) -> InstanceName:
 
 
 def is_named(name: InstanceName, position: int, instances: Sequence[Instance]) -> bool:
-    for at in position, *range(len(instances)):
-        if name_at(at, instances) == name:
-            return at == position
+    if name_at(position, instances) == name:
+        return True
+    for other in range(len(instances)):
+        if other != position and name_at(other, instances) == name:
+            return False
     key = instances[position].key
     return name == instance_name(key) or reference(name) in references(key) - _held_by_others(position, instances)
 

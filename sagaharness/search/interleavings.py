@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from sagaharness.assembly.recipe import Recipe
 from sagaharness.judge.judgement import Judgement
+from sagaharness.model.arguments import item_of
 from sagaharness.model.call import Call
 from sagaharness.model.fault import Fault, Plan, faults_in
 from sagaharness.model.history import Delivery, History, Pause, PausePoint
@@ -89,20 +90,25 @@ class Interleavings:
         # A second pause says where a long one ends. With a fault, it lasts to the end.
         if long and (faults_in(plan) or (self.reduces and _only_waited(long, history))):
             return
-        points = points_after_last_pause(history, self.recipe, self.keep)
+        may_grow = len(plan) < self._longest
+        points = points_after_last_pause(history, self.recipe, self.keep) if may_grow else []
         segments = _segments(history, points, numbers) if self.reduces else None
         if segments:
             for participant, calls in _by_participant(segments):
                 self._endings[participant, calls] = history.final.get(participant)
             self._queue_forecasts(plan, Forecast(segments, history.final))
-        if len(plan) < self._longest:
+        if may_grow:
             if not segments:
                 self._todo += (((*plan, pause_at(point, history)), None) for point in points if point.has_rival)
             self._todo += [((*plan, pause), None) for pause in long_pauses(points, history, self.recipe)]
 
     def _number(self, call: Call) -> int:
         error = type(call.error).__name__
-        mark = call.instance, call.name, hashable(call.args), call.seen, hashable(call.result), error
+        step = call.endpoint.step
+        request = (
+            (call.name, hashable(call.args)) if step and step.incidental else item_of(call)
+        )  # The judge's is kept.
+        mark = call.instance, request, call.seen, hashable(call.result), error
         return self._numbers.setdefault(mark, len(self._numbers))
 
     def _queue_forecasts(self, plan: Plan, forecast: Forecast) -> None:

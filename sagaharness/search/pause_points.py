@@ -1,11 +1,12 @@
 """Where a pause can be added to a plan, read off the run that it gave."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache
 
 from sagaharness.assembly.recipe import Recipe
 from sagaharness.model.arguments import item_of
 from sagaharness.model.call import Call
-from sagaharness.model.fault import LAST, Fault
+from sagaharness.model.fault import LAST, Fault, InstanceName
 from sagaharness.model.history import History, PausePoint
 from sagaharness.model.instance import name_at
 from sagaharness.search.choices import ALIKE, thinned
@@ -86,5 +87,11 @@ def _may_outlast(point: PausePoint, history: History) -> bool:
 
 def pause_at(point: PausePoint, history: History, after: float | None = None) -> Fault:
     if len(history.instances) < 2 or point.at.instance is None:
-        return Fault("pause", point.at.name, point.occurrence, after=after)
-    return Fault("pause", point.at.name, point.own, after=after, instance=name_at(point.instance, history.instances))
+        return _pause(point.at.name, point.occurrence, after, None)
+    return _pause(point.at.name, point.own, after, name_at(point.instance, history.instances))
+
+
+@lru_cache(maxsize=1024)
+def _pause(target: str, occurrence: int, after: float | None, instance: InstanceName | None) -> Fault:
+    """Every run of a search offers the same few."""
+    return Fault("pause", target, occurrence, after=after, instance=instance)

@@ -40,6 +40,7 @@ class Injector:
         self.faults: list[Fault] = []
         self.armed: dict[str, list[Fault]] = {}
         self.pauses: list[Fault] = []
+        """Those that are yet to hold something."""
         self.holds: list[Hold] = []
         self._first_tries: dict[Fault, Call] = {}
         self.hurry_to = 0
@@ -48,7 +49,7 @@ class Injector:
 
     def arm(self, fault: Fault) -> None:
         self.faults.append(fault)
-        (self.pauses if fault.kind == "pause" else self.armed.setdefault(fault.target, [])).append(fault)
+        (self.pauses if fault.is_pause else self.armed.setdefault(fault.target, [])).append(fault)
 
     def aims_at(self, fault: Fault, target: Call | Delivery) -> bool:
         return fault.covers(self._occurrence(fault, target))

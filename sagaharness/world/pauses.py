@@ -116,14 +116,17 @@ class Pauses:
         return held is not None
 
     def _arrive(self, name: str, instance: int, at: Call | Delivery, host: Host | None, is_busy: bool) -> Held | None:
-        pauses, history, instances = self.injector.pauses, self.history, self.instances.all
+        to_come, instances = self.injector.pauses, self.instances.all
         everyones, own = self._count(name, instance)
-        for fault in pauses:
-            is_due = fault.target == name and fault.covers(everyones if fault.instance is None else own)
-            if is_due and (fault.instance is None or (instances and is_named(fault.instance, instance, instances))):
+        for fault in to_come:
+            if fault.target != name or not fault.covers(count := everyones if fault.instance is None else own):
+                continue
+            if fault.instance is None or (instances and is_named(fault.instance, instance, instances)):
+                if not fault.covers(count + 1):
+                    to_come.remove(fault)
                 return self._begin(fault, self._point(at, instance, everyones, own, is_busy), host)
-        if len(history.pauses) >= len(pauses):  # No search adds a pause before those that the plan has.
-            history.pause_points.append(self._point(at, instance, everyones, own, is_busy))
+        if not to_come:  # No search adds a pause before those that the plan has.
+            self.history.pause_points.append(self._point(at, instance, everyones, own, is_busy))
         return None
 
     def _point(self, at: Call | Delivery, instance: int, everyones: int, own: int, is_busy: bool) -> PausePoint:

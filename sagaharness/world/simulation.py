@@ -367,7 +367,7 @@ class Simulation(World):
     def discard(self) -> None:
         """Cut the cycles of a closed run, so that it is freed at once and not by the collector, which costs more.
 
-        Its history stays whole, but for tracebacks. A proxy that a global has kept still finds a closed run.
+        Its history stays whole, but for tracebacks and sagas. A proxy that a global kept finds a closed run.
         """
         self.scheduler.observer = proxy(self)
         self.scheduler.discard()
@@ -376,6 +376,8 @@ class Simulation(World):
         self.participants = self.services.fakes = self.idle.fakes = {}  # The test may still hold the old one.
         for kept in self.provided, self._patches, cluster.hosts, cluster.by_process, cluster.on_death:
             kept.clear()
+        for instance in self.history.instances:
+            instance.saga = None
         for error in *self.services.raised, *self.injected.values():
             BaseException.with_traceback(error, None)
 
