@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from sagaharness.model.errors import SetupError, suggestion
-from sagaharness.model.fault_kinds import FAULTS, KINDS, PAUSE, FaultKind, Kind
+from sagaharness.model.fault_kinds import FAULTS, KINDS, PAUSE, STICKY, FaultKind, Kind
 from sagaharness.model.messages import name_of
 from sagaharness.model.step import Named
 from sagaharness.model.values import one_or_many
@@ -99,6 +99,8 @@ class Fault:
                 raise SetupError(f"A fault's {name} cannot be {count!r}. Give a whole number, counting from 1.")
         if not (self.form is None or isinstance(self.form, str)):
             raise SetupError(f"A fault's form cannot be {self.form!r}. Give its name, as a string.")
+        if self.form is not None and self.is_pause and (self.form != STICKY or self.after is not None):
+            raise SetupError(f'A pause has one form, "{STICKY}", which takes no after=. Use that, or leave out form=.')
 
     @property
     def is_pause(self) -> bool:

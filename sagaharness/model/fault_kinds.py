@@ -9,6 +9,8 @@ FaultKind = Literal[
 ]  # fmt: skip
 UNAVAILABLE = "unavailable"
 """The form of an `error` that is a passing failure, and no refusal."""
+STICKY = "sticky"
+"""The form of a `pause` that holds back the other replicas: from its event on, the first idle one gets each."""
 
 
 class Need(StrEnum):

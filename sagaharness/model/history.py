@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 from sagaharness.model.call import Call
 from sagaharness.model.fault import Fault
+from sagaharness.model.fault_kinds import STICKY
 from sagaharness.model.finding import Question
 from sagaharness.model.instance import Instance, name_at
 from sagaharness.model.values import hashable
@@ -191,6 +192,11 @@ class History:
         struck += [(event.arrived, event.fault) for event in self.deliveries if event.fault]
         in_order = dict.fromkeys(fault for _, fault in sorted(struck, key=lambda each: each[0]))
         return next(reversed(in_order), None)
+
+    @property
+    def is_only_sticky(self) -> bool:
+        """Whether its pauses held nothing, and only kept the events to one replica."""
+        return {pause.fault.form for pause in self.pauses} == {STICKY}
 
     @property
     def lasting_landings(self) -> Sequence[Landing]:

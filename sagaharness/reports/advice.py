@@ -122,7 +122,9 @@ class _Adviser:
     def _race(self) -> Advice:
         conflict = conflict_in(self.history, self.violation)
         call = conflict.later if conflict else self.violation.call
-        if any(pause.end_micros > pause.micros for pause in self.history.pauses):
+        if self.history.is_only_sticky:
+            text = "One event left something in its replica's memory that a later one used. Clear it, or store it."
+        elif any(pause.end_micros > pause.micros for pause in self.history.pauses):
             text = (
                 "A worker can stall at any moment, for longer than any lease, and then go on as if it had not. "
                 "Have the participant refuse it: send an idempotency key, or a fencing token that it checks."

@@ -156,6 +156,8 @@ class Narrator:
 
     def _pause(self, at: float, pause: Pause) -> Entry:
         name = self.mask(pause.point.at.name)
+        if pause.fault.form:
+            return Entry(at, "pause", name, "-- one replica takes the events --", "whenever it is idle")
         outcome = "while time passes" if pause.end_micros > pause.micros else "while others go on"
         return Entry(at, "pause", name, f"-- paused before {name} --", outcome, lane=self._lane(pause.point.at))
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from sagaharness.model.fault_kinds import KINDS
 from sagaharness.reports.wording import counted
 from sagaharness.search.budget import Limits
+from sagaharness.search.pause_points import sticky_pauses
 from sagaharness.search.runner import Runner
 
 
@@ -16,6 +17,8 @@ def bounds_of(runner: Runner, limits: Limits, reasons_skipped: Collection[str]) 
     if runner.unfaulted.history.may_race:
         faults = counted(limits.faults_with_pauses, "fault")
         yield f"up to {counted(limits.max_pauses, 'pause')} beside {faults}, and in a row of polls only at its ends"
+    if sticky_pauses(runner.unfaulted.history):
+        yield "events that go to the replicas in turn" + (", or all to one" if limits.max_pauses else "")
     calls = () if limits.exhaustive else runner.unfaulted.history.calls
     rare = (form for call in calls for kind in KINDS for form in call.endpoint.rare_forms(kind, call))
     for form in dict.fromkeys(rare):

@@ -21,7 +21,7 @@ from sagaharness.model.call import Call
 from sagaharness.model.fault import Fault, Plan, faults_in
 from sagaharness.model.history import Delivery, History, Pause, PausePoint
 from sagaharness.model.values import hashable, same_state
-from sagaharness.search.pause_points import KeepPoints, long_pauses, pause_at, points_after_last_pause
+from sagaharness.search.pause_points import KeepPoints, long_pauses, pause_at, points_after_last_pause, sticky_pauses
 
 
 @dataclass(slots=True)
@@ -63,7 +63,9 @@ class Interleavings:
         """`history` is the run of this plan."""
         self._longest = len(faults_in(plan)) + self.max_pauses
         self._made.update(map(_identity, history.pause_points))
-        self._follow(tuple(history.by_instance(each) if each.times == 1 else each for each in plan), history)
+        plan = tuple(history.by_instance(each) if each.times == 1 else each for each in plan)
+        self._follow(plan, history)
+        self._todo += [((*plan, pause), None) for pause in sticky_pauses(history)]
         while self._todo:
             plan, forecast = self._todo.popleft()
             # The saga's own memory is not watched, so with no fault each single pause is run.

@@ -7,6 +7,7 @@ from sagaharness.assembly.recipe import Recipe
 from sagaharness.model.arguments import item_of
 from sagaharness.model.call import Call
 from sagaharness.model.fault import LAST, Fault, InstanceName
+from sagaharness.model.fault_kinds import STICKY
 from sagaharness.model.history import History, PausePoint
 from sagaharness.model.instance import name_at
 from sagaharness.search.choices import ALIKE, thinned
@@ -59,7 +60,15 @@ def _worth_trying(points: list[PausePoint], history: History, replicas: int) -> 
 def next_pauses(history: History, recipe: Recipe) -> list[Fault]:
     """Each that could follow those of this run."""
     points = points_after_last_pause(history, recipe)
-    return [*(pause_at(point, history) for point in points if point.has_rival), *long_pauses(points, history, recipe)]
+    brief = [pause_at(point, history) for point in points if point.has_rival]
+    return [*brief, *long_pauses(points, history, recipe), *sticky_pauses(history)]
+
+
+def sticky_pauses(history: History) -> list[Fault]:
+    """Replicas take events in turn, which hides what one event leaves in memory for the next."""
+    if history.pauses or not any(delivery.replica for delivery in history.deliveries):
+        return []
+    return [Fault("pause", history.deliveries[0].name, form=STICKY)]
 
 
 def points_after_last_pause(history: History, recipe: Recipe, keep: KeepPoints = without_repeats) -> list[PausePoint]:

@@ -110,7 +110,8 @@ class Reducer:
         history = self.run(plan).history
         if history.pauses:
             passes = not self.run(faults_in(plan)).violations
-            return f"It needs the race: with no pause, the run {'passes' if passes else 'fails in another way'}."
+            needs = "one replica: if they take turns" if history.is_only_sticky else "the race: with no pause"
+            return f"It needs {needs}, the run {'passes' if passes else 'fails in another way'}."
         for supposing, nearest in _neighbours(plan, history.last_fault, tried):
             other = self.run(nearest)
             passes = not (other.violations or other.unknowns or self.runner.overdue(other.history))

@@ -18,6 +18,7 @@ from sagaharness.kernel.timers import micros
 from sagaharness.kernel.waiting import Waiter
 from sagaharness.model.call import Call
 from sagaharness.model.fault import LAST, MONTH, Fault
+from sagaharness.model.fault_kinds import STICKY
 from sagaharness.model.history import Delivery, Pause, PausePoint
 from sagaharness.model.instance import is_named
 from sagaharness.world.host import Host
@@ -50,6 +51,7 @@ class Pauses:
         self.scheduler, self.history = injector.scheduler, injector.history
         self.not_begun: deque[Job] = deque()
         self.held: list[Held] = []
+        self.is_sticky = False
         self._brief: deque[Held] = deque()
         self._arrivals: defaultdict[str, defaultdict[int | None, int]] = defaultdict(lambda: defaultdict(int))
         for earlier in self.history.calls:
@@ -143,12 +145,16 @@ class Pauses:
         arrivals[instance] += 1
         return arrivals[None], arrivals[instance]
 
-    def _begin(self, fault: Fault, point: PausePoint, host: Host | None) -> Held:
+    def _begin(self, fault: Fault, point: PausePoint, host: Host | None) -> Held | None:
         scheduler, history = self.scheduler, self.history
         history.tick += 1
         history.fired.setdefault(fault, history.tick)
         history.pauses.append(pause := Pause(fault, point, host.replica if host else None, scheduler.now))
         self.held.append(held := Held(pause, host))
+        if fault.form == STICKY:
+            self.is_sticky = True
+            self._end(held)
+            return None
         if fault.after is None:
             self._make_brief(held)
         elif isinstance(fault.after, float):

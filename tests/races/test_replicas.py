@@ -1,0 +1,86 @@
+"""Any event may go to any replica, also to the one that had the last."""
+
+import pytest
+
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, SetupError, Step, together
+
+STICKY = Fault.pause("o1", form="sticky")
+
+
+class Refused(Exception):
+    pass
+
+
+class Service:
+    def __init__(self):
+        self.held = set()
+
+    def take(self, order_id):
+        self.held.add(order_id)
+
+    def free(self, order_id):
+        self.held.discard(order_id)
+
+
+class Checkout:
+    def __init__(self, stock, card):
+        self.stock, self.card, self.reserved = stock, card, []
+
+    def undo_list(self):
+        return []
+
+    def run(self, order_id):
+        reserved = self.undo_list()
+        try:
+            self.stock.take(order_id)
+            reserved.append(order_id)
+            self.card.take(order_id)
+        except Refused:
+            while reserved:
+                self.stock.free(reserved.pop())
+
+
+class KeepsItsUndoList(Checkout):
+    def undo_list(self):
+        return self.reserved
+
+
+def shop(saga, events):
+    names = "stock", "card"
+    return SagaHarness(
+        saga,
+        graph=CompensationGraph(*(Step(f"{name}.take", undo=f"{name}.free", fails_with=Refused) for name in names)),
+        participants=dict.fromkeys(names, Participant(Service, state=lambda service: service.held)),
+        replicas=2,
+        events=events,
+    )
+
+
+@pytest.mark.parametrize("events", [["o1", "o2"], [together("o1", "o2")]], ids=["in a row", "together"])
+@pytest.mark.parametrize("search", ["explore", "fuzz"])
+def test_an_order_that_undoes_the_last_one_on_its_replica(events, search):
+    options = {"faults": ["error"], "max_faults": 1, "raises": False} | ({"seed": 0} if search == "fuzz" else {})
+    assert getattr(shop(Checkout, events), search)(**options).verdict == "passed"
+    report = getattr(shop(KeepsItsUndoList, events), search)(**options)
+    finding = report.findings[0]
+    assert finding.plan[1:] == (STICKY,)
+    assert "It needs one replica: if they take turns, the run passes." in str(report)
+    again = shop(KeepsItsUndoList, events)
+    again.inject(*eval(repr(finding.plan)))
+    again.run()
+    assert finding.kind in [each.kind for each in again.findings()]
+
+
+def test_a_busy_replica_is_skipped_even_so():
+    harness = shop(Checkout, [together("o1", "o2")])
+    harness.inject(STICKY)
+    assert {call.replica for call in harness.run().calls} == {0}
+    harness.close()
+    harness.inject(STICKY, Fault.pause("card.take"))
+    assert {call.replica for call in harness.run().calls} == {0, 1}
+
+
+@pytest.mark.parametrize("options", [{"form": "stiky"}, {"form": "sticky", "after": 3}])
+def test_a_pause_has_no_other_form(options):
+    with pytest.raises(SetupError, match='one form, "sticky"'):
+        Fault.pause("o1", **options)
