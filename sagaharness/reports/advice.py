@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from datetime import timedelta
 from itertools import takewhile
 from typing import NamedTuple
 
 from sagaharness.judge.judgement import Judgement
 from sagaharness.judge.violation import Violation
+from sagaharness.kernel.timers import SECOND
 from sagaharness.model.arguments import request_of
 from sagaharness.model.call import Call
 from sagaharness.model.cause import trigger_of
@@ -315,8 +317,9 @@ class _Adviser:
         return f" With no crash, the next is {usual[len(steps)].name}, after {listed([each.name for each in steps])}."
 
     def _cancelled(self, undo: str | None) -> Advice:
-        if self.struck and self.struck.endpoint.role == "undo":
-            return Advice("The cancellation cut the rollback short. Run the undos under asyncio.shield.", "shield")
+        if self._was_rolling_back():
+            text = "Run the whole rollback as one task under asyncio.shield: a shield for each call is not enough."
+            return Advice(f"The cancellation cut the rollback short. {text}", "shield")
         since = self.history.fired.get(self.fault, 0) if self.fault else 0
         fact = f"Once cancelled, the saga {self._instead_of(undo, since)}."
         if self._sent_after(since) or any(
@@ -324,6 +327,11 @@ class _Adviser:
         ):
             return Advice(f"{fact} A cancelled call still takes effect: undo each step that was begun.", "under way")
         return Advice(f"{fact} Catch asyncio.CancelledError, which is no Exception, and run the undos.", "cancellation")
+
+    def _was_rolling_back(self) -> bool:
+        """Whether the last step that the saga had sent when the fault struck was an undo."""
+        sent = (call for call in self.history.calls if self.struck and call.tick <= self.struck.tick)
+        return [call.endpoint.role for call in sent if call.endpoint.step][-1:] == ["undo"]
 
     def _undo_failed(self, call: Call) -> Advice:
         undo = self.violation.other
@@ -414,10 +422,7 @@ class _Adviser:
         first = self.violation.other
         why, change = self._why_again(call, first)
         if call is first or (first and call.key is not None and call.key == first.key):
-            text = (
-                "The service acted twice on one request. Make it honour the key, or stop calling the step idempotent."
-            )
-            return Advice(text, "idempotent service")
+            return self._acted_twice(call, first)
         if call.key is not None:
             text = "Each try has a key of its own. Make the key once, and keep it until the outcome is known."
             return Advice(why + text, "one key")
@@ -426,6 +431,19 @@ class _Adviser:
             "If a repeat is harmless, say idempotent=True; if both are meant, varies=True."
         )
         return Advice(why + text, change)
+
+    def _acted_twice(self, call: Call, first: Call | None) -> Advice:
+        times = [each.micros for each in self.history.landings if each.call in (first, call)]
+        gap = timedelta(seconds=(times[-1] - times[0]) // SECOND)
+        if not (self.history.reads_clock and gap):
+            text = "Make it honour the key, or stop calling the step idempotent."
+            return Advice(f"The service acted twice on one request. {text}", "idempotent service")
+        text = (
+            f"The service acted twice on one request, whose copies landed {gap} apart. If it ignores keys, make it "
+            "honour them. If they expire, ask what became of an old try before sending it again or, if no call can "
+            "take that long, give max_delay=."
+        )
+        return Advice(text, "idempotent service")
 
     def _undo_twice(self, undo: Call) -> Advice:
         why, change = self._why_again(undo, self.violation.other)

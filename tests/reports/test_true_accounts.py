@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from sagaharness import CompensationGraph, Fault, SagaHarness, Step
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step
 from tests.judging.kit import Refused, saga
 from tests.reports.sagas import found
 
@@ -265,3 +265,41 @@ def test_a_failure_of_a_repeat_that_the_graph_leaves_open_is_pointed_out(options
     plan = Fault.lost_reply("b.do"), Fault.error("b.do", occurrence=2)
     advice = report_of(start, *plan, steps=(A, Step("b.do", kind="pivot", **options))).findings[0].advice
     assert ("Step('b.do', ..., fails_with=...)" in advice) == is_advised
+
+
+@pytest.mark.parametrize("target", ["b.undo", "c.look"])
+def test_a_saga_that_was_cancelled_in_its_rollback_is_told_to_shield_all_of_it(target):
+    async def start(order, a, b, c):
+        try:
+            await a.do()
+            await b.do()
+            await c.do()
+        except BaseException:
+            for call in b.undo, c.look, a.undo:
+                await asyncio.shield(call())
+
+    steps = A, B, Step("c.do", kind="pivot")
+    [finding] = report_of(start, Fault.error("c.do"), Fault.cancel(target), steps=steps).findings
+    assert finding.advice.startswith("The cancellation cut the rollback short. Run the whole rollback as one task")
+
+
+@pytest.mark.parametrize(("wait", "is_said"), [(0, False), (90_000, True)])
+def test_a_service_that_acted_twice_a_day_apart_may_have_let_the_key_expire(wait, is_said):
+    class Forgetful:
+        def __init__(self):
+            self.charged, self.until = 0, 0
+
+        def do(self, key):
+            self.charged += time.time() >= self.until
+            self.until = time.time() + min(wait, 86_400)
+
+    def start(order, a):
+        try:
+            a.do(key=order)
+        except TimeoutError:
+            time.sleep(wait)
+            a.do(key=order)
+
+    harness = saga(start, Step("a.do", kind="pivot", key="key"), a=Participant(Forgetful, state=lambda a: a.charged))
+    [finding] = found(harness, Fault.lost_reply("a.do")).findings
+    assert ("landed 1 day, 1:00:00 apart" in finding.advice) == is_said
