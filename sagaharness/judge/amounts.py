@@ -11,52 +11,108 @@ from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts, changes_at, is_opaque, leaves, net_change, total
-from sagaharness.model.history import History
+from sagaharness.model.changes import amounts, changes_at, is_opaque, leaves, net_change
+from sagaharness.model.history import History, Landing
 from sagaharness.model.values import comparable
+
+Totals = dict[Path, tuple[float, float]]
+"""For each argument that holds other numbers than with no fault, their sum in this run and in that."""
 
 
 def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> Iterator[Unknown]:
     committed = {each.instance: each for each in outcomes if each.committed}
     if not committed or committed.keys() != baseline.committed or any(each.excused for each in outcomes):
         return
-    has_same_steps = True
-    unusual: list[tuple[Effect, Sequence[Call]]] = []
-    for instance, outcome in committed.items():
-        for step in (step for step in ledger.graph.steps if step.kind != "best_effort"):
-            effects, usual = outcome.wanted.get(step.action, []), baseline.standing.get((instance, step.action), [])
-            has_same_steps &= len(effects) == len(usual)
-            if not step.varies:
-                unusual += [(each, usual) for each in effects if _is_unusual(each, ledger, baseline)]
-            elif ledger.evidence.has_invariants:
-                continue
-            elif len(effects) > len(usual) and not _is_a_split([each.call for each in effects], usual, ledger):
-                yield Unknown("other_total", effects[-1].call)
-    if not has_same_steps:
-        return
-    suspects: dict[str | None, Call] = {}
-    for effect, usual in unusual:
-        if not all(map(is_opaque, effect.remaining)):
-            suspects[effect.call.endpoint.participant] = effect.call
-        elif not _writes_usual_words(effect, baseline.history) and (paths := _new_numbers(effect.call, usual, ledger)):
-            yield Unknown("other_number", effect.call, paths=paths)
-    # A call outside the graph, such as one that books a fee, may have been made more often.
-    if (side := _side_changes(ledger.history)) and len(side) != len(_side_changes(baseline.history)):
-        suspects[side[-1].endpoint.participant] = side[-1]
-    for participant, call in suspects.items():
-        ours, theirs = _amounts(ledger.history, participant), _amounts(baseline.history, participant)
-        rerun = ledger.evidence.rerun(OTHER_START) if ours != theirs and ledger.history.drew else None
-        steady = ours & _amounts(rerun, participant) if rerun else ours  # A time in the state is no amount.
-        if not steady <= theirs or ours.total() != theirs.total():
-            yield Unknown("other_amounts", call)
-    for name, state in ledger.history.final.items():
-        if state != baseline.history.final[name] and (odd := _did_otherwise(name, ledger, baseline.history)):
-            yield Unknown("other_effect", odd)
-    if ledger.history.reads_clock:
-        yield from (Unknown("other_answer", call) for call in _answered_otherwise(ledger, baseline.history))
+    steps = [
+        (outcome.wanted.get(step.action, []), baseline.standing.get((instance, step.action), []))
+        for instance, outcome in committed.items()
+        for step in ledger.graph.steps
+        if step.kind != "best_effort"
+    ]
+    has_same_steps = all(len(effects) == len(usual) for effects, usual in steps)
+    for effects, usual in steps:
+        if effects and effects[0].step.varies:
+            yield from () if ledger.evidence.has_invariants else _other_total(effects, usual, ledger)
+        elif has_same_steps and any(_hides_its_amounts(each, ledger, baseline.history) for each in effects):
+            totals = _totals(effects, usual, ledger)
+            if paths := [path for path, pair in totals.items() if not isclose(*pair)]:
+                yield Unknown("other_number", effects[-1].call, paths=paths)
+    for name, state in ledger.history.final.items() if has_same_steps else ():
+        if state != baseline.history.final[name] and not _was_varied(name, ledger):
+            yield from _other_state(name, ledger, baseline.history)
+    if has_same_steps and ledger.history.reads_clock:
+        yield from _other_answers(ledger, baseline.history)
 
 
-def _answered_otherwise(ledger: Ledger, usual: History) -> Iterator[Call]:
+def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Iterator[Unknown]:
+    """A step that varies may be dearer. If it is split further, or falls short, some argument must add up."""
+    totals = _totals(effects, usual, ledger).values()
+    is_suspect = any(len(effects) > len(usual) or abs(ours) < abs(theirs) for ours, theirs in totals)
+    if is_suspect and not any(isclose(*pair) for pair in totals):
+        yield Unknown("other_total", effects[-1].call)
+
+
+def _totals(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Totals:
+    """An id that an earlier step handed out is no amount."""
+    calls = [each.call for each in effects]
+    if list(map(ledger.item, calls)) == list(map(ledger.item, usual)):
+        return {}
+    ids = set().union(*(ledger.matcher.handed[each.call] for each in ledger.effects if each.tick < calls[-1].tick))
+    ours, theirs = ([pair for call in each for pair in ledger.numbers_in(call)] for each in (calls, usual))
+    totals = {}
+    for path in sorted({path for path, _ in theirs}):
+        new, old = (Counter(number for at, number in each if at == path) for each in (ours, theirs))
+        if new != old and not (new - old and ids.issuperset(map(reference, new - old))):
+            totals[path] = sum(map(float, new.elements())), sum(map(float, old.elements()))
+    return totals
+
+
+def _hides_its_amounts(effect: Effect, ledger: Ledger, usual: History) -> bool:
+    """Whether it is for another item, and no `state` shows it but by values that the run with no fault lacks."""
+    if ledger.is_usual(effect.call) or not all(map(is_opaque, effect.remaining)):
+        return False
+    words = list(contents(usual.final.get(effect.call.endpoint.participant or "")))
+    return not effect.states or any(part[-1] not in words for part, by in effect.remaining.items() if by > 0)
+
+
+def _was_varied(participant: str, ledger: Ledger) -> bool:
+    """Whether a step that varies did so here. Later steps, such as a capture, then move other amounts too."""
+    calls = (each.call for each in ledger.effects if each.step.varies)
+    return any(call.endpoint.participant == participant and not ledger.is_usual(call) for call in calls)
+
+
+def _other_state(participant: str, ledger: Ledger, usual: History) -> Iterator[Unknown]:
+    """The usual calls must leave the usual values. Others, as to a second warehouse, must leave the usual amounts."""
+    history, evidence = ledger.history, ledger.evidence
+    ours, theirs = _binding_changes(participant, history), _binding_changes(participant, usual)
+    if [ledger.item(each.call) for each in ours] == [ledger.item(each.call) for each in theirs]:
+        pairs = zip(ours, theirs, strict=True)
+        odd = [one.call for one, other in pairs if net_change([one], history) != net_change([other], usual)]
+        told = references([(each.call.args, each.call.result) for each in ours]) if odd else set()
+        final = usual.final[participant]
+        if odd and evidence.ends_otherwise(participant, history, final, lambda leaf, _: reference(leaf) in told):
+            yield Unknown("other_effect", odd[-1])
+    elif (new := _amounts(participant, history)) != (old := _amounts(participant, usual)):
+        rerun = evidence.rerun(OTHER_START) if history.drew else None
+        steady = new & _amounts(participant, rerun) if rerun else new  # A time in the state is no amount.
+        if not steady <= old or new.total() != old.total():
+            calls = [each.call for each in ours or theirs]
+            odd = [call for call in calls if call.endpoint.role != "undo" and not ledger.is_usual(call)]
+            yield Unknown("other_amounts", (odd or calls)[-1])
+
+
+def _binding_changes(participant: str, history: History) -> list[Landing]:
+    """Without those that the graph leaves free."""
+    changes = ((each, each.call.endpoint.step) for each in changes_at(participant, history))
+    kept = (each for each, step in changes if not (step and (step.varies or step.kind == "best_effort")))
+    return [each for each in kept if each.call.endpoint.role != "escalation"]
+
+
+def _amounts(participant: str, history: History) -> Counter[float]:
+    return Counter(round(each, 6) for each in amounts(net_change(_binding_changes(participant, history), history)))
+
+
+def _other_answers(ledger: Ledger, usual: History) -> Iterator[Unknown]:
     """With no `state`: a fake that was sent the usual steps, only later, and had something else to say to one."""
     for name in dict.fromkeys(call.endpoint.participant for call in usual.calls if not call.endpoint.stateful):
         ours, theirs = _steps_at(name, ledger.history), _steps_at(name, usual)
@@ -69,7 +125,7 @@ def _answered_otherwise(ledger: Ledger, usual: History) -> Iterator[Call]:
                 if new and (rerun := ledger.evidence.rerun(which)):  # A time or a random id is no news.
                     new &= set().union(*map(_answer, rerun.by_name.get(call.name, ())))
             if new:
-                yield call
+                yield Unknown("other_answer", call)
 
 
 def _steps_at(participant: str | None, history: History) -> list[Call]:
@@ -79,57 +135,3 @@ def _steps_at(participant: str | None, history: History) -> list[Call]:
 
 def _answer(call: Call) -> set[Hashable]:
     return set(leaves(comparable(call.result), None))
-
-
-def _did_otherwise(participant: str, ledger: Ledger, usual: History) -> Call | None:
-    """The same calls have changed its `state` as with no fault, and this one in another way, as after an expiry."""
-    history = ledger.history
-    ours, theirs = changes_at(participant, history), changes_at(participant, usual)
-    if [ledger.item(each.call) for each in ours] != [ledger.item(each.call) for each in theirs]:
-        return None
-    pairs = zip(ours, theirs, strict=True)
-    odd = [one.call for one, other in pairs if net_change([one], history) != net_change([other], usual)]
-    steps = [call.endpoint.step for call in odd]
-    if not odd or any(step is None or step.kind == "best_effort" or step.varies for step in steps):
-        return None
-    told = references([(each.call.args, each.call.result) for each in ours])
-    is_other = ledger.evidence.ends_otherwise(
-        participant, history, usual.final[participant], lambda leaf, _: reference(leaf) in told
-    )
-    return odd[-1] if is_other else None
-
-
-def _is_unusual(effect: Effect, ledger: Ledger, baseline: Baseline) -> bool:
-    name = effect.call.endpoint.participant or ""
-    ends_as_usual = effect.states and ledger.history.final[name] == baseline.history.final[name]
-    return not ends_as_usual and (effect.call.is_partial or not ledger.is_usual(effect.call))
-
-
-def _is_a_split(calls: Sequence[Call], usual: Sequence[Call], ledger: Ledger) -> bool:
-    """Whether some argument adds up to what it does with no fault, if any holds a number."""
-    ours, theirs = (
-        total((name, float(x)) for call in each for name, x in ledger.numbers_in(call)) for each in (calls, usual)
-    )
-    return not theirs or any(isclose(ours.get(name, 0), amount) for name, amount in theirs.items())
-
-
-def _writes_usual_words(effect: Effect, usual: History) -> bool:
-    """Whether a `state` shows it by values, such as a status, that the run with no fault also leaves there."""
-    final = usual.final.get(effect.call.endpoint.participant or "")
-    return bool(effect.states) and all(part[-1] in contents(final) for part, by in effect.remaining.items() if by > 0)
-
-
-def _new_numbers(call: Call, usual: Sequence[Call], ledger: Ledger) -> list[Path]:
-    """The arguments with a number that they never hold with no fault. An id that an earlier step handed out is none."""
-    known = {(name, number) for each in usual for name, number in ledger.numbers_in(each)}
-    ids = set().union(*(ledger.matcher.handed[each.call] for each in ledger.effects if each.tick < call.tick))
-    return sorted({name for name, x in ledger.numbers_in(call) if (name, x) not in known and reference(x) not in ids})
-
-
-def _side_changes(history: History) -> list[Call]:
-    return [each.call for each in history.lasting_landings if each.states and each.call.endpoint.role == "read"]
-
-
-def _amounts(history: History, participant: str | None) -> Counter[float]:
-    before, after = history.initial[participant or ""], history.final[participant or ""]
-    return Counter(round(each, 6) for each in amounts(before, after))

@@ -99,8 +99,8 @@ class Ledger:
             shown = [each for each in earlier[::-1] if each.states and not each.undone and self._is_retry(call, each)]
             return min(shown, key=partial(_distance, call)) if len(shown) > 1 else next(iter(shown), None)
         for effect in earlier if is_keyed or call.step.idempotent else ():
-            # A service that honours keys still knows this one, though its first copy has been undone meanwhile.
-            is_known = not effect.undone or (is_keyed and call.tick < effect.undone)
+            # The service may still know a copy that was sent before the first was undone. With a key, it does.
+            is_known = not effect.undone or call.tick < effect.undone
             if is_known and request_of(effect.call) == request_of(call) and self._is_retry(call, effect):
                 return effect
         standing = [each for each in earlier if not (each.undone or each.is_partial)] if call.step.idempotent else []

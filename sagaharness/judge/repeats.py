@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from sagaharness.judge.completeness import Residues
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.ledger import Ledger
+from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown, Violation
 from sagaharness.model.arguments import contents, reference, references, request_of
 from sagaharness.model.call import Call
@@ -79,6 +80,16 @@ def _may_be_a_retry(effect: Effect, last: Effect, ledger: Ledger) -> bool:
     between = (each for each in ledger.history.calls if last.call.tick < each.tick < call.tick and each.endpoint.step)
     is_next = all(each.name == call.name for each in between)
     return is_next and ledger.is_usual(last.call) and last.was_in_doubt_at(call.tick)
+
+
+def late_copies(ledger: Ledger, outcomes: Sequence[Outcome]) -> Iterator[Unknown]:
+    """With no key and no `state`, nothing tells whether a repeat that lands after the undo does the work again."""
+    for effect in ledger.effects:
+        last = effect.landings[-1]
+        if last.tick > effect.undone > 0 and not (effect.states or effect.step.key):
+            is_undone_again = any(undo.took_effect and undo.landed > last.tick for undo in effect.undos)
+            if not (is_undone_again or outcomes[last.call.instance].excused):
+                yield Unknown("late_copy", last.call)
 
 
 def swallowed(ledger: Ledger) -> Iterator[Violation | Unknown]:

@@ -1,16 +1,17 @@
 """Judge the undos that their arguments tie to no action, or not for sure."""
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from inspect import signature
 from itertools import product
 from math import isclose
-from typing import Any
 
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown, Violation
-from sagaharness.model.arguments import Path, differences, is_positional, reference, references
+from sagaharness.model.arguments import Path, differences, reference
 from sagaharness.model.call import Call
 from sagaharness.model.changes import is_number
+from sagaharness.model.messages import is_record_class
 
 
 def settle_sums(ledger: Ledger) -> None:
@@ -78,18 +79,17 @@ def doubtful_undos(ledger: Ledger) -> Iterator[Unknown]:
         elif (given := ledger.matcher.given[undo]) and (held := ledger.matcher.held(aim.tries)):
             if given.isdisjoint(held):
                 yield Unknown("nothing_in_common", undo, action)
-            elif _numbers_beyond(action, given, ledger) and (paths := _other_amounts(undo, held, ledger)):
+            elif _numbers_beyond(action, given, ledger) and (paths := _new_numbers(undo, held, ledger)):
                 yield Unknown("other_name", undo, action, paths)
 
 
-def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> list[tuple[Path, Any]]:
-    return [(path, number) for path, number in ledger.numbers_in(call) if reference(number) not in values]
+def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> set[Path]:
+    return {path for path, number in ledger.numbers_in(call) if reference(number) not in values}
 
 
-def _other_amounts(undo: Call, held: set[Hashable], ledger: Ledger) -> list[Path]:
-    """Its new numbers: those by position, and those that the saga was told, and so did not count up itself."""
-    history, new = ledger.history, _numbers_beyond(undo, held, ledger)
-    is_first = new and history.by_name[undo.name][0] is undo
-    told = references([history.events, [call.result for call in history.calls]]) if is_first else ()
-    placed = {name for (name,), _ in new if is_positional(name) and is_number(undo.args[name])}
-    return sorted({path for path, number in new if path[0] in placed or reference(number) in told})
+def _new_numbers(undo: Call, held: set[Hashable], ledger: Ledger) -> list[Path]:
+    """A field that the saga did not fill in, in the first such command, is not where it puts the amount."""
+    first = ledger.history.by_name[undo.name][0]
+    fields = signature(type(first.command)).parameters if is_record_class(type(first.command)) else {}
+    unfilled = {(name,) for name, field in fields.items() if first.args.get(name) is field.default}
+    return sorted(_numbers_beyond(undo, held, ledger) - unfilled)

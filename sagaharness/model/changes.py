@@ -93,9 +93,9 @@ def is_opaque(part: Part) -> bool:
     return part[-2:-1] == (object,)
 
 
-def amounts(before: Any, after: Any) -> Iterator[float]:
+def amounts(change: Change) -> Iterator[float]:
     """The sizes of a change, whatever they are filed under: 40 on one card is as much as 40 on another."""
-    for part, amount in change_between(before, after, before).items():
+    for part, amount in change.items():
         is_row = part[-2:-1] == (list,)
         yield from [copysign(1, amount), *map(float, numbers(part[-1]))] * round(abs(amount)) if is_row else [amount]
 

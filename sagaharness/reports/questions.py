@@ -34,8 +34,8 @@ WORDING = {
         f"Fix the saga; or write {IGNORE} if it is no amount, and varies=True if it is meant.",
     ),
     "other_total": (
-        "A run committed with more calls of {call} than the run with no fault, and they do not add up to the same.",
-        "With varies=True and no invariant, nothing would notice if that were too much.",
+        "A run committed in which the calls of {call} do not add up to the same as with no fault.",
+        "With varies=True and no invariant, nothing would notice if that were too much or too little.",
         "Check the total of {step} in an invariant: SagaHarness(..., invariants=[...]).",
     ),
     "opaque_state": (
@@ -47,6 +47,11 @@ WORDING = {
         "{call} reached the fake a second time, and changed its {listed} again.",
         "With no state, a second refund cannot be told from a line in a log.",
         "Say what an undo must restore in {participant!r}, as in Participant(..., state=lambda fake: fake.{names[0]}).",
+    ),
+    "late_copy": (
+        "A second copy of {call} landed after the first had been undone.",
+        "With no state, the service may have ignored it, or done the work again.",
+        "Give {participant!r} a fake with state or, if it goes by a key, write Step({step!r}, ..., key=...).",
     ),
     "nothing_in_common": (
         "{call} was given values that neither {other} nor its result had.",

@@ -70,6 +70,53 @@ def test_a_step_that_varies_must_add_up_or_have_an_invariant(a, shares, verdict)
     assert asked(make(invariants=[charges_40])) == (verdict.replace("inconclusive", "failed"), "")
 
 
+@pytest.mark.parametrize("a", [Participant(), watched()], ids=["calls", "state"])
+@pytest.mark.parametrize("order", ["o1", 7])
+@pytest.mark.parametrize(
+    ("usual", "instead", "verdict"),
+    [
+        ([10, 30], [40], "passed"),
+        ([10, 30], [30], "inconclusive"),
+        ([10, 30], [15, 25], "passed"),
+        ([10, 30], [5, 30], "inconclusive"),
+        ([20, 20], [20], "inconclusive"),
+        ([40], [25], "inconclusive"),
+        ([40], [45], "passed"),
+    ],
+)
+def test_a_step_that_varies_and_falls_short_is_a_question(a, order, usual, instead, verdict):
+    def start(_, a, b):
+        for card, share in zip("xy", usual if tried(b.offer, 1) else instead, strict=False):
+            a.do(item=(order, card), amount=share)
+
+    harness = saga(start, Step("a.do", "a.undo", varies=True), a=a, b=Participant())
+    report = harness.explore(targets="b", max_faults=1, raises=False)
+    assert report.verdict == verdict
+    assert ["invariant" in question.fix for question in report.questions] == [True] * (verdict != "passed")
+
+
+def test_a_step_that_varies_may_change_what_a_later_step_moves():
+    class Card(Service):
+        def capture(self):
+            self.held = {"taken": sum(self.held.values())}
+
+    def start(_, a, b):
+        a.do(item="x", amount=40 if tried(b.offer, 1) else 45)
+        a.capture()
+
+    steps = Step("a.do", "a.undo", varies=True), Step("a.capture", kind="pivot")
+    assert saga(start, *steps, a=watched(Card), b=Participant()).explore(targets="b", max_faults=1)
+
+
+def test_the_usual_numbers_in_another_mix_are_other_amounts():
+    def start(_, a, b):
+        for item, amount in zip("xy", [10, 30] if tried(b.offer, 1) else [30, 30], strict=True):
+            a.do(item=item, amount=amount)
+
+    [question] = saga(start, A, b=Participant()).explore(targets="b", max_faults=1, raises=False).questions
+    assert "ignore=['amount']" in question.fix
+
+
 @pytest.mark.parametrize(
     ("moves", "kinds", "asks"), [("undo do", [], False), ("do undo", [], True), ("do", ["incomplete"], False)]
 )

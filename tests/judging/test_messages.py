@@ -114,12 +114,14 @@ class Wary(Retrier):
 
 
 @pytest.mark.parametrize(
-    ("saga", "options", "kinds"),
-    [(Retrier, {"key": "key"}, []), (Retrier, {"idempotent": True}, ["incomplete"]), (Wary, {"idempotent": True}, [])],
+    ("saga", "options", "is_asked"),
+    [(Retrier, {"key": "key"}, False), (Retrier, {"idempotent": True}, True), (Wary, {"idempotent": True}, False)],
 )
-def test_a_first_try_that_lands_after_the_undo_is_stopped_by_its_key_or_undone_again(saga, options, kinds):
-    harness = SagaHarness(saga, graph=CompensationGraph(step("a", **options), step("b")), events=["go"])
-    assert kinds_under(harness, Fault.late("a"), Fault.error("b")) == kinds
+def test_a_first_try_that_lands_after_the_undo_is_stopped_by_its_key_or_undone_again(saga, options, is_asked):
+    make = partial(SagaHarness, saga, graph=CompensationGraph(step("a", **options), step("b")), events=["go"])
+    assert kinds_under(make(), Fault.late("a"), Fault.error("b")) == []
+    questions = make().explore(faults=["late", "error"], raises=False).questions
+    assert any("landed after the first had been undone" in question.seen for question in questions) == is_asked
 
 
 def test_a_refusal_that_comes_after_the_deadline_is_an_unknown_outcome():

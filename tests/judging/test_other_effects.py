@@ -138,7 +138,7 @@ def catering(refund, **options):
         (lambda billing, order: billing.refund(order, 80), "inconclusive"),
         (lambda billing, order: billing.refund(order=order, back=88), "passed"),
         (lambda billing, order: billing.refund(order=order, back=88, net=80), "passed"),
-        (lambda billing, order: billing.refund(order=order, attempt=1), "passed"),
+        (lambda billing, order: billing.refund(order=order, back=88 * 0.9), "inconclusive"),
         (lambda billing, order: billing.refund(order=order), "passed"),
     ],
 )
@@ -181,6 +181,30 @@ def test_records_that_a_stub_is_passed_by_position_are_read_by_their_fields(paid
     graph = CompensationGraph(Step("treasury.prepay", undo="treasury.reclaim"), Step("customs.file", kind="pivot"))
     report = SagaHarness(start=clear, graph=graph).explore({"net": 8000}, faults=["error"], max_faults=1, raises=False)
     assert report.verdict == verdict
+
+
+@dataclass(frozen=True)
+class Charge:
+    order: str
+    amount: int
+
+
+@dataclass(frozen=True)
+class Refund:
+    order: str
+    back: int = 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict"), [({}, "passed"), ({"back": 88}, "passed"), ({"back": 79}, "inconclusive")]
+)
+def test_a_field_that_the_saga_leaves_at_its_default_is_no_new_number(fields, verdict):
+    def handle(event):
+        return {"placed": Charge("c1", 88), "charged": "Cook", "closed": Refund("c1", **fields)}.get(event)
+
+    steps = Step(Charge, undo=Refund, returns="charged"), Step("Cook", kind="pivot", fails_with="closed")
+    harness = SagaHarness(handle=handle, graph=CompensationGraph(*steps), events=["placed"])
+    assert harness.explore(faults="error", raises=False).verdict == verdict
 
 
 def test_ignore_answers_that_question():
