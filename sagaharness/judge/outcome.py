@@ -75,8 +75,11 @@ class Outcome:
             return False  # It was not awaited, or whoever called the saga stopped waiting.
         if not any(other.seen_tick > effect.tick and other.landed > effect.tick for other in history.calls):
             return True
-        without = Rerun(without=frozenset((each.name, each.occurrence) for each in effect.calls))
-        rerun = self.ledger.evidence.rerun(without)
+        # A retry that went unanswered would do the work in its place.
+        later = (each for each in history.tries(call.name) if each.landed > effect.tick)
+        unanswered = (each for each in later if each.seen in (None, "timeout"))
+        tries = [*effect.calls, *(each for each in unanswered if self.ledger.item(each) == self.ledger.item(call))]
+        rerun = self.ledger.evidence.rerun(Rerun(without=frozenset((each.name, each.occurrence) for each in tries)))
         return rerun is not None and _answers(history, effect) == _answers(rerun, effect)
 
 

@@ -130,6 +130,8 @@ def variations(
             if len(tries) > fault.occurrence and (retry := tries[fault.occurrence]).tick > frontier:
                 outage = replace(fault, times=OUTAGE)
                 yield with_fault_at(plan, position, outage), retry.tick
+                if _could_hang(fault, tries[fault.occurrence - 1]):
+                    yield with_fault_at(plan, position, replace(outage, after=LAST)), retry.tick
         if (
             fault.times == OUTAGE
             and not fault.lasting
@@ -140,7 +142,7 @@ def variations(
             before = sum(call.tick < crash for call in struck)
             if 1 < before < len(struck) and struck[before].tick > frontier:
                 yield with_fault_at(plan, position, replace(fault, times=before)), struck[before].tick
-    for wait in history.waits:
+    for wait in (each for each in history.waits if each.fault.times == 1):
         position = plan.index(wait.fault)
         options = [(after, tick) for after, tick in moments(wait, history, keep) if tick > frontier]
         if wait.call is None and wait.start == frontier and position == len(plan) - 1:
@@ -148,6 +150,12 @@ def variations(
         for after, tick in options:
             if not (pruned and changes_nothing(wait, after, tick, history)):
                 yield with_fault_at(plan, position, replace(wait.fault, after=after)), tick
+
+
+def _could_hang(fault: Fault, call: Call) -> bool:
+    """Whether a lost call failed at once, though each try might as well have used up a deadline of the saga's own."""
+    is_lost = fault.does.caller == "timeout" and fault.form is None
+    return is_lost and call.contested and not (call.expired or call.endpoint.is_command)
 
 
 def moments(wait: Wait, history: History, keep: KeepTimings = ends_of_rows) -> list[tuple[Moment, int]]:
