@@ -1,6 +1,7 @@
 """Judge the undos that their arguments tie to no action, or not for sure."""
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
 from inspect import signature
 from itertools import product
 from math import isclose
@@ -11,7 +12,6 @@ from sagaharness.judge.violation import Unknown, Violation
 from sagaharness.model.arguments import Path, differences, reference
 from sagaharness.model.call import Call
 from sagaharness.model.changes import is_number
-from sagaharness.model.messages import is_record_class
 
 
 def settle_sums(ledger: Ledger) -> None:
@@ -90,6 +90,8 @@ def _numbers_beyond(call: Call, values: set[Hashable], ledger: Ledger) -> set[Pa
 def _new_numbers(undo: Call, held: set[Hashable], ledger: Ledger) -> list[Path]:
     """A field that the saga did not fill in, in the first such command, is not where it puts the amount."""
     first = ledger.history.by_name[undo.name][0]
-    fields = signature(type(first.command)).parameters if is_record_class(type(first.command)) else {}
-    unfilled = {(name,) for name, field in fields.items() if first.args.get(name) is field.default}
-    return sorted(_numbers_beyond(undo, held, ledger) - unfilled)
+    new = _numbers_beyond(undo, held, ledger)
+    with suppress(ValueError):  # A built-in class has no signature.
+        fields = signature(type(first.command)).parameters if new else {}
+        new -= {(name,) for name, field in fields.items() if first.args.get(name) is field.default}
+    return sorted(new)
