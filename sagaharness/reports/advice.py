@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sagaharness.judge.judgement import Judgement
 from sagaharness.judge.violation import Violation
 from sagaharness.kernel.timers import SECOND
-from sagaharness.model.arguments import request_of
+from sagaharness.model.arguments import find_key, request_of
 from sagaharness.model.call import Call
 from sagaharness.model.cause import trigger_of
 from sagaharness.model.history import History
@@ -276,8 +276,9 @@ class _Adviser:
             return Advice(f"{call.name} failed, yet did some of its work. Undo it too.", "partial")
         answered = call.seen_tick or (math.inf if call.endpoint.replies else call.tick)
         if self.failed and call.tick < self.failed.seen_tick < answered:
+            other = "another call of it" if self.failed.name == call.name else self.failed.name
             text = (
-                f"{call.name} was still under way when {self.failed.name} failed, and took effect all the same. "
+                f"{call.name} was still under way when {other} failed, and took effect all the same. "
                 "Undo each step that was begun, and not only those that had answered."
             )
             return Advice(text, "under way")
@@ -358,6 +359,8 @@ class _Adviser:
         undo = self.violation.other
         fact = f"{self.narrator.describe(undo)} was accepted, and left the state as shown. " if undo else ""
         text = "Fix its arguments, or the participant; if the difference is harmless, leave it out of `state`."
+        if undo and call.key is not None and find_key(call.step.key or "", undo.args) == call.key:
+            text += " It has the key of its action: if the service takes that for a repeat, give it one of its own."
         return Advice(fact + text, f"undo in vain of {call.name}")
 
     def _late(self, call: Call) -> Advice:
@@ -424,8 +427,10 @@ class _Adviser:
         if call is first or (first and call.key is not None and call.key == first.key):
             return self._acted_twice(call, first)
         if call.key is not None:
-            text = "Each try has a key of its own. Make the key once, and keep it until the outcome is known."
-            return Advice(why + text, "one key")
+            remedy = "Make the key once, and keep it until the outcome is known."
+            if change in ("recovery", "second copy"):
+                remedy = "Work the key out from the event, so that it is the same whenever the event is handled."
+            return Advice(f"{why}Each try has a key of its own. {remedy}", "one key")
         text = (
             "Send it once, or with a key that each try shares: Step(..., key=...). "
             "If a repeat is harmless, say idempotent=True; if both are meant, varies=True."

@@ -5,13 +5,14 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 from runpy import run_path
+from uuid import uuid4
 
 import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step
-from tests.judging.kit import Refused, saga
+from tests.judging.kit import Refused, Service, saga, watched
 from tests.reports.sagas import found
 
 A, B = (Step(f"{name}.do", undo=f"{name}.undo", fails_with=Refused) for name in "ab")
@@ -303,3 +304,29 @@ def test_a_service_that_acted_twice_a_day_apart_may_have_let_the_key_expire(wait
     harness = saga(start, Step("a.do", kind="pivot", key="key"), a=Participant(Forgetful, state=lambda a: a.charged))
     [finding] = found(harness, Fault.lost_reply("a.do")).findings
     assert ("landed 1 day, 1:00:00 apart" in finding.advice) == is_said
+
+
+def test_a_key_that_must_outlive_the_saga_is_to_come_from_the_event():
+    def handle(event):
+        return {"type": "Charge", "key": uuid4()}
+
+    harness = SagaHarness(
+        handle=handle, graph=CompensationGraph(Step("Charge", kind="pivot", key="key")), events=["go"]
+    )
+    assert "Work the key out from the event" in found(harness, Fault.duplicate("go")).findings[0].advice
+
+
+@pytest.mark.parametrize("key", ["k1", "k2"])
+def test_an_undo_in_vain_that_has_the_key_of_its_action_is_pointed_out(key):
+    class Deaf(Service):
+        def undo(self, item, key): ...
+
+    def start(order, a, b):
+        a.do(order, key="k1")
+        try:
+            b.do()
+        except Refused:
+            a.undo(order, key=key)
+
+    harness = saga(start, Step("a.do", "a.undo", key="key"), B, a=watched(Deaf))
+    assert ("the key of its action" in found(harness, Fault.error("b.do")).findings[0].advice) == (key == "k1")
