@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from sagaharness.extend import Routes, Seam, SetupError, World, registry, suggestion
+from sagaharness.seams.web import under_werkzeug
 from sagaharness.seams.web.router import Router
 from sagaharness.seams.web.sites import sites_of
 
@@ -50,4 +51,8 @@ def _add_patches(client: ModuleType) -> None:
 
 for _client in SEAMS:
     registry.when_imported(_client, _add_patches)
+registry.when_imported(
+    "werkzeug.routing.rules",
+    lambda rules: registry.add("A route's URL builder is compiled on first use.", *under_werkzeug.patches(rules)),
+)
 registry.catch_up()
