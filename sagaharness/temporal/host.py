@@ -6,7 +6,7 @@ import re
 from temporalio.api.failure.v1 import Failure
 
 from sagaharness.extend import Delivery, Host, SetupError, is_control_flow
-from sagaharness.temporal import definitions, failures
+from sagaharness.temporal import definitions, failures, stack_traces  # noqa: F401  # The last adds a patch.
 from sagaharness.temporal.calls import Calls
 from sagaharness.temporal.client import Client
 from sagaharness.temporal.worker import Worker
