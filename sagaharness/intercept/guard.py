@@ -1,11 +1,15 @@
-"""What a seam may ask of, and tell, the guards that keep a run off the network and from starting programs."""
+"""What a seam may ask of, and tell, the guards that keep a run from doing anything unseen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from sagaharness.intercept import network
 from sagaharness.intercept.programs import stand_ins
 from sagaharness.kernel.scheduler import Scheduler
+
+Tables = Mapping[str, Mapping[Hashable, Any]]
+"""What a store holds. Each table has its values by their place in it, such as a row and a column."""
+Readers = dict[Hashable, Callable[[], Tables]]
 
 
 class Guard(NamedTuple):
@@ -30,3 +34,13 @@ class Guard(NamedTuple):
     def stand_in(self, program: str, take_over: Callable[[Any, list[str], dict[str, Any]], None]) -> None:
         """In place of starting the program, call `take_over(the Popen, the command's words, its options)`."""
         stand_ins(self.scheduler)[program] = take_over
+
+    @property
+    def store_readers(self) -> Readers | None:
+        """Only in a close look. A seam adds a function that reads its store, to show what idle beats do there."""
+        readers: Readers | None = self.scheduler.locals.get(Guard)
+        return readers
+
+    def want_store_readers(self) -> Readers:
+        readers: Readers = self.scheduler.locals.setdefault(Guard, {})
+        return readers

@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import threading
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import partial
+from math import isclose
 from numbers import Number
 from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -21,18 +23,19 @@ from sagaharness.kernel.source import is_users, owner_of
 
 Place = tuple[Hashable, ...]
 """A root, and the names and keys that lead on from it."""
+Reading = dict[Place, Any]
 PLAIN = (str, bytes, Number, date, timedelta, Enum, type(None))
 MOST_VALUES, MOST_ITEMS = 5_000, 100
 
 
-def held_values(scheduler: Scheduler, objects: Iterable[Any]) -> dict[Place, Any]:
+def held_values(scheduler: Scheduler, objects: Iterable[Any]) -> Reading:
     """Those in the objects, and in the user's frames and timers of each process that is not remote."""
     todo: deque[tuple[Place, Any]] = deque(((position,), each) for position, each in enumerate(objects))
     alike = Counter[str]()
     for name, root in _waiting_code(scheduler):
         alike[name] += 1
         todo.append(((f"{name}#{alike[name]}",), root))
-    found: dict[Place, Any] = {}
+    found: Reading = {}
     seen: dict[int, Any] = {}
     while todo and len(found) + len(seen) < MOST_VALUES:
         place, value = todo.popleft()
@@ -42,6 +45,35 @@ def held_values(scheduler: Scheduler, objects: Iterable[Any]) -> dict[Place, Any
             seen[id(value)] = value
             todo.extend(((*place, name), part) for name, part in _parts(value))
     return found
+
+
+def differences(*readings: Reading) -> set[Place]:
+    """The places that differ between any two readings in a row."""
+    return {
+        place
+        for one, other in itertools.pairwise(readings)
+        for place in one.keys() | other.keys()
+        if one.get(place, one) != other.get(place, other)
+    }
+
+
+def counters_in(readings: Sequence[Reading]) -> list[str]:
+    """The names of the numbers that change by the same step from each reading to the next."""
+    return sorted(_named(place) for place in differences(*readings) if _counts([each.get(place) for each in readings]))
+
+
+def _counts(values: list[Any]) -> bool:
+    numbers = [each.total_seconds() if isinstance(each, timedelta) else each for each in values]
+    if not all(isinstance(each, int | float | Decimal) for each in numbers):
+        return False
+    first, *steps = (float(later) - float(earlier) for earlier, later in itertools.pairwise(numbers))
+    return all(isclose(step, first, rel_tol=1e-4) for step in steps)
+
+
+def _named(place: Place) -> str:
+    root, *path = place
+    name = ".".join(str(part) for part in path if type(part) is str)
+    return f"`{name}`" + (f" in {root.partition('#')[0]}" if type(root) is str else "")
 
 
 def _waiting_code(scheduler: Scheduler) -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -144,6 +144,18 @@ class Copy:
 
     def query(self, sql: str) -> list[Any]:
         return self._connection.execute(sql).fetchall()
+
+    def tables(self, snapshot: Snapshot) -> dict[str, dict[Hashable, Any]]:
+        """What has been committed, by row and column. A table that the saga has locked whole is left out."""
+        found: dict[str, dict[Hashable, Any]] = {}
+        for name in snapshot.tables:
+            with suppress(psycopg.Error), self._connection.transaction():
+                self._connection.execute(f"LOCK {name} IN ACCESS SHARE MODE NOWAIT")
+                rows = self.query(
+                    f'SELECT to_jsonb("the row".*) FROM ONLY {name} AS "the row" ORDER BY "the row".*::text'
+                )
+                found[name] = {(at, column): value for at, (row,) in enumerate(rows) for column, value in row.items()}
+        return found
 
     def set_clock(self, began: int, now: int) -> None:
         if self._times != (began, now):

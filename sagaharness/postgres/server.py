@@ -1,5 +1,6 @@
 """The server as one run has it: a copy of the database, and the connections to that."""
 
+from functools import partial
 from typing import Protocol
 
 from sagaharness.extend import Guard, World, current_world
@@ -31,7 +32,10 @@ class Server:
         self.set_clock(0)
         host, port = self.source.address, self.source.port
         is_path = host.startswith("/")
-        Guard(world.scheduler).vouch_for(f"{host}/.s.PGSQL.{port}" if is_path else host, None if is_path else port)
+        guard = Guard(world.scheduler)
+        guard.vouch_for(f"{host}/.s.PGSQL.{port}" if is_path else host, None if is_path else port)
+        if (readers := guard.store_readers) is not None:
+            readers[Server] = partial(self.copy.tables, snapshot)
         world.outside.locals[Server] = self
         world.on_close(self._close)
 

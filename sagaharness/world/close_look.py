@@ -4,31 +4,34 @@ A sweeper may go by the time of day, or count its beats. And a saga whose beats 
 """
 
 from collections.abc import Hashable, Iterator
-from datetime import timedelta
-from decimal import Decimal
-from itertools import pairwise
-from math import ceil, isclose
-from typing import Any
+from math import ceil
 
-from sagaharness.introspection.held_values import Place, held_values
+from sagaharness.intercept.guard import Guard
+from sagaharness.introspection.held_values import Place, Reading, counters_in, differences, held_values
 from sagaharness.kernel.source import is_users
 from sagaharness.kernel.timers import SECOND, Timer, micros
 from sagaharness.model.call import Call
 from sagaharness.model.fault import MONTH
 from sagaharness.model.finding import Question
-from sagaharness.world.idle import MOST_BEATS, PATIENT_BEATS, PATIENT_TIME, IdleTime, Lull
+from sagaharness.world.idle import (
+    CYCLE,
+    MOST_BEATS,
+    MOST_COUNTED,
+    PATIENT_BEATS,
+    PATIENT_TIME,
+    IdleTime,
+    Lull,
+    too_many_beats,
+)
+from sagaharness.world.livelock import STEP_ROLES
 from sagaharness.world.routes import STORE
 from sagaharness.world.sql import Statement
 from sagaharness.world.world import World
 
 MINUTE, HOUR = 60 * SECOND, 3600 * SECOND
 ON_TIME = 100
-MOST_MADE_UP = 50_000
-"""Enough for a month of minutes."""
-CYCLE = 6
-"""Beats between two readings, so that a loop with one, two or three waits is read at the same place each time."""
-
-Reading = dict[Place, Any]
+IN_STORE = "the store"
+"""The root of the places in a database, which a seam reads."""
 
 
 class CloseLook(IdleTime):
@@ -36,6 +39,7 @@ class CloseLook(IdleTime):
         super().__init__(world.injector, world.participants, world.recipe.max_beats)
         self.hosts, self.on_time = world.cluster.hosts, max(self.on_time, ON_TIME)
         self.history.beats_before = {}
+        self._readers = Guard(self.scheduler).want_store_readers()
         self._endings: dict[tuple[Lull | None, bool], Iterator[int]] = {}
         self._began: list[Reading] = []
         """Before the first beat of this lull, and after it."""
@@ -73,7 +77,12 @@ class CloseLook(IdleTime):
         return now + step - (self.scheduler.epoch + now) % step
 
     def _read(self) -> Reading:
-        return held_values(self.scheduler, [*(host.saga for host in self.hosts), self.fakes.get(STORE)])
+        reading = held_values(self.scheduler, [*(host.saga for host in self.hosts), self.fakes.get(STORE)])
+        for read in self._readers.values():
+            for table, values in read().items():
+                reading[IN_STORE, table] = len(values)
+                reading.update(((IN_STORE, table, place), value) for place, value in values.items())
+        return reading
 
     def _delays(self) -> list[int]:
         return [max(timer.delay, 1) for *_, timer in self.scheduler.timers if timer.live]
@@ -85,21 +94,20 @@ class CloseLook(IdleTime):
             for _ in range(CYCLE):
                 yield self.scheduler.now + stretch * max(self._delays())
             readings.append(self._read())
-        restless = {place for one, other in pairwise(readings) for place in _differences(one, other)}
-        counters = sorted(_named(place) for place in restless if _counts([each.get(place) for each in readings]))
+        restless, counters = differences(*readings), counters_in(readings)
         if (counters or lull.is_rigid) and self.max_beats is None:
             yield from self._made_up(lull, counters)
         if self.history.reacts and self._did_nothing(readings[-1], restless, last_calls):
-            self._forget_beats(lull)
+            self._take_for_idle(lull)
         lull.work = 0  # Or all of this would look like one beat that catches up.
 
     def _made_up(self, lull: Lull, counters: list[str]) -> Iterator[int]:
         in_a_month = sum(micros(MONTH) // delay for delay in self._delays())
-        most = MOST_MADE_UP if in_a_month <= MOST_MADE_UP else PATIENT_BEATS
+        most = MOST_COUNTED if in_a_month <= MOST_COUNTED else PATIENT_BEATS
         while lull.unstretched < micros(MONTH) and (timer := self.scheduler.next_timer()):
             if lull.beats >= most:
                 # A reply that is held for a month is no end of the saga, and the verdict says that beats were sampled.
-                return None if self.injector.holds else self.history.ask(_too_many_beats(counters))
+                return None if self.injector.holds else self.history.ask(too_many_beats(counters))
             lull.unstretched += timer.when - self.scheduler.now
             yield timer.when
         return None
@@ -118,16 +126,31 @@ class CloseLook(IdleTime):
         if len(self._began) < 2:
             return False
         first, second = self._began
-        changed = _differences(second, now) | {place for place in _differences(first, now) if type(place[0]) is int}
+        lasting = {place for place in differences(first, now) if type(place[0]) is int or place[0] == IN_STORE}
+        changed = (differences(second, now) | lasting) - restless
+        # A table's size tells nothing that its values do not. And if each beat adds a row, it has many more by now.
+        in_store = (place for place in changed if place[0] == IN_STORE)
+        usual_changes = {place for place in in_store if not place[2:] or (place[:2] in restless and place not in first)}
         calls = self.history.calls
-        usual = set(map(_kind_of, calls[last_calls:]))
-        return changed <= restless and all(
-            _kind_of(call) in usual and self._shows_its_effect(call) for call in calls[self._first_call :]
-        )
+        usual = set(map(self._kind_of, calls[last_calls:]))
+        return changed <= usual_changes and all(self._kind_of(call) in usual for call in calls[self._first_call :])
+
+    def _kind_of(self, call: Call) -> Hashable:
+        """What is sent to a store that can be read does not matter: the readings show what it did."""
+        return STORE if self._readers and call.endpoint.participant == STORE else (call.name, str(call.args.get("sql")))
+
+    def _take_for_idle(self, lull: Lull) -> None:
+        calls = self.history.calls
+        unseen = next((call for call in calls[self._first_call :] if not self._shows_its_effect(call)), None)
+        last = next((call for call in reversed(calls) if call.endpoint.role in STEP_ROLES), None)
+        if unseen is None:
+            self._forget_beats(lull)
+        elif last and last.endpoint.is_command and last.fault and last.fault.does.caller == "timeout" and not last.seen:
+            self.history.ask(_unseen_timeout(unseen))
 
     def _shows_its_effect(self, call: Call) -> bool:
         """Whether it changed nothing, or only what a reading holds."""
-        if call.endpoint.participant != STORE or call.name == f"{STORE}.commit":
+        if self._readers or call.endpoint.participant != STORE or call.name == f"{STORE}.commit":
             return True
         if isinstance(sql := call.args.get("sql"), str):
             return all(statement.kind != "write" for statement in Statement.all_in(sql))
@@ -142,32 +165,9 @@ class CloseLook(IdleTime):
         history.last_wake = max([history.last_alarm, *events])
 
 
-def _differences(one: Reading, other: Reading) -> set[Place]:
-    return {place for place in one.keys() | other.keys() if one.get(place, one) != other.get(place, other)}
-
-
-def _counts(values: list[Any]) -> bool:
-    numbers = [each.total_seconds() if isinstance(each, timedelta) else each for each in values]
-    if not all(isinstance(each, int | float | Decimal) for each in numbers):
-        return False
-    first, *steps = (float(later) - float(earlier) for earlier, later in pairwise(numbers))
-    return all(isclose(step, first, rel_tol=1e-4) for step in steps)
-
-
-def _kind_of(call: Call) -> Hashable:
-    return call.name, str(call.args.get("sql"))
-
-
-def _named(place: Place) -> str:
-    root, *path = place
-    name = ".".join(str(part) for part in path if type(part) is str)
-    return f"`{name}`" + (f" in {root.partition('#')[0]}" if type(root) is str else "")
-
-
-def _too_many_beats(counters: list[str]) -> Question:
-    does = f"keeps a count, {counters[0]}" if counters else "makes up for each beat that it misses"
+def _unseen_timeout(call: Call) -> Question:
     return Question(
-        f"A timer repeats for ever, and its code {does}.",
-        "A month of its beats is too many to play, and it may act after any number of them.",
-        "Give the harness max_beats=, the most beats after which it acts, or max_beats=0 if it never does.",
+        f"A command went unanswered, and after it the saga's timer only calls {call.name}.",
+        "The harness cannot read that store, so a timeout there cannot be told from a heartbeat.",
+        "Let the saga's timeout take a step or escalate, or give as store= a class of your own.",
     )

@@ -6,9 +6,11 @@ not been seen to repeat is a deadline, and is never passed. A `CloseLook` finds 
 
 from typing import Any
 
+from sagaharness.introspection.held_values import Reading, counters_in, differences, held_values
 from sagaharness.kernel.source import is_users
 from sagaharness.kernel.timers import NEVER, SECOND, Timer, micros
 from sagaharness.model.fault import MONTH
+from sagaharness.model.finding import Question
 from sagaharness.model.values import comparable
 from sagaharness.world.injector import Injector
 from sagaharness.world.livelock import STEP_ROLES
@@ -22,6 +24,10 @@ STRETCH, BLIND_STRETCH = 0.25, 1.0
 CATCHING_UP = 48
 BUSY_BEATS, PATIENT_BEATS, LONG_BEATS, MOST_BEATS = 1_000, 5_000, 20_000, 200_000
 PATIENT_TIME = 25 * 3600 * SECOND
+MOST_COUNTED = 50_000
+"""Enough for a month of minutes."""
+CYCLE = 6
+"""Beats between two readings, so that a loop with one, two or three waits is read at the same place each time."""
 
 
 class Lull:
@@ -33,6 +39,10 @@ class Lull:
     """Whether its beats change a fake, as a lease's renewal or a count of polls does."""
     is_rigid = False
     """Whether it makes up for each beat that it has missed, so that stretching saves nothing."""
+    readings: tuple[Reading, ...] = ()
+    """Of the saga's variables, in a long row of plain sleeps."""
+    gets_on = False
+    """Whether those change, as they do in a loop that will end."""
 
     def __init__(self, since: int, tick: int) -> None:
         self.since, self.tick = since, tick
@@ -89,6 +99,8 @@ class IdleTime:
             self._note_hurry(lull, deadline)
             return None
         is_working = waits and deadline < NEVER and self._only_sleeps(lull)
+        if is_working and not self.injector.holds and self._may_end_by_itself(lull):
+            return timer.when
         needs_each_beat = (is_working or (lull.is_busy and (waits or deadline < NEVER))) and not self.injector.holds
         if lull.beats < max(BUSY_BEATS * needs_each_beat, self.on_time) or lull.is_rigid:
             return timer.when
@@ -101,6 +113,19 @@ class IdleTime:
         """With no answer to wait for, that may be work of a fixed length, which must not be pushed past a deadline."""
         calls = self.history.calls
         return len(calls) == lull.calls and not self._reads_clock(lull) and (not calls or calls[-1].seen is not None)
+
+    def _may_end_by_itself(self, lull: Lull) -> bool:
+        """Past the beats that are on time anyway, a loop over a range or a list is told from a heartbeat."""
+        if self.max_beats is not None:
+            return False
+        if len(lull.readings) < 3 and lull.beats >= BUSY_BEATS - CYCLE * (3 - len(lull.readings)):
+            lull.readings += (held_values(self.scheduler, ()),)
+            lull.gets_on = bool(differences(*lull.readings))
+        if lull.gets_on and lull.beats >= MOST_COUNTED:
+            lull.gets_on = False
+            if counters := counters_in(lull.readings):
+                self.history.ask(too_many_beats(counters))
+        return lull.gets_on
 
     def _stretched(self, lull: Lull) -> int:
         now = self.scheduler.now
@@ -147,3 +172,12 @@ class IdleTime:
         if patient:
             return lull.beats >= max(PATIENT_BEATS, self.on_time) and lull.unstretched >= PATIENT_TIME
         return lull.beats >= self.on_time
+
+
+def too_many_beats(counters: list[str]) -> Question:
+    does = f"keeps a count, {counters[0]}" if counters else "makes up for each beat that it misses"
+    return Question(
+        f"A timer repeats again and again, and its code {does}.",
+        "A month of its beats is too many to play, and it may act after any number of them.",
+        "Give the harness max_beats=, the most beats after which it acts, or max_beats=0 if it never does.",
+    )

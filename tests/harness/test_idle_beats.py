@@ -236,6 +236,7 @@ class GivesUpInTheStore(Ticking):
 def table():
     db = sqlite3.connect(":memory:")
     db.execute("CREATE TABLE pending (since)")
+    db.execute("INSERT INTO pending VALUES (?)", [time.time()])
     return db
 
 
@@ -254,7 +255,7 @@ def test_a_bad_max_beats(most):
         selling(at_night, max_beats=most)
 
 
-@pytest.mark.parametrize(("naps", "limit"), [(36, 10), (30, 20), (900, 240)])
+@pytest.mark.parametrize(("naps", "limit"), [(36, 10), (30, 20), (900, 240), (3000, 760), (3000, DAY)])
 def test_a_row_of_sleeps_is_not_stretched_past_its_deadline(naps, limit):
     async def start(order, bank):
         await bank.charge(order)
@@ -266,3 +267,27 @@ def test_a_row_of_sleeps_is_not_stretched_past_its_deadline(naps, limit):
     began = harness.now
     assert harness.run("o1").error is None
     assert (harness.now - began).total_seconds() == naps / 4
+
+
+def napping(items, **options):
+    async def start(order, bank):
+        await bank.charge(order)
+        async with asyncio.timeout(DAY):
+            for _item in items:
+                await asyncio.sleep(0.25)
+
+    return SagaHarness(start=start, graph=CompensationGraph(Step("bank.charge", kind="pivot")), **options)
+
+
+def test_nor_is_a_row_that_goes_through_a_list():
+    assert napping([f"item {number}" for number in range(2000)]).run("o1").error is None
+
+
+def test_a_row_that_is_too_long_to_play_is_asked_about():
+    (question,) = napping(range(51_000)).explore("o1", max_faults=0, raises=False).questions
+    assert "max_beats=" in question.fix
+    assert napping(range(51_000), max_beats=51_000).run("o1").error is None
+
+
+def test_a_row_with_no_end_meets_its_deadline():
+    assert isinstance(napping(itertools.repeat(None)).run("o1").error, TimeoutError)

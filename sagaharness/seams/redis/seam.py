@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from sagaharness.extend import Scheduler, Seam, SetupError, World, suggestion
+from sagaharness.extend import STORE, Guard, Scheduler, Seam, SetupError, World, suggestion
 
 LIBRARIES = ("redis", "valkey")
 Address = tuple[str, int] | str
@@ -51,6 +51,8 @@ def claim(world: World, owner: Owner, key: Any) -> None:
     first = owners(world.scheduler).setdefault(key, owner)
     if first is not owner:
         raise SetupError(f"{first.name!r} and {owner.name!r} are the same Redis. Give each its own url or server.")
+    if owner.name == STORE and (readers := Guard(world.scheduler).store_readers) is not None:
+        readers[STORE] = partial(fake_server().keys_in, owner.server)
 
 
 def fake_server() -> ModuleType:

@@ -1,6 +1,7 @@
 """The server's end of a connection, as fakeredis plays it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import redis
@@ -23,6 +24,26 @@ UNKNOWN = ("unknown command", "unknown subcommand", "unknown redis command")
 
 def name_in(words: Words, length: int = 1) -> str:
     return b" ".join(words[:length]).decode(errors="replace").lower()
+
+
+def keys_in(server: FakeServer) -> dict[str, dict[Hashable, Any]]:
+    """All that it holds, as tables: one of its strings, and one for each other key. No key expires by this."""
+    tables: dict[str, dict[Hashable, Any]] = {"keys": {}}
+    for number, database in server.dbs.items():
+        for key, item in database._dict.items():
+            if isinstance(item.value, bytes):
+                tables["keys"][number, key] = _as_number(item.value)
+            else:
+                parts = item.value.items() if hasattr(item.value, "items") else enumerate(item.value)
+                name = f"{number}:{key.decode(errors='replace')}"
+                tables[name] = {part: _as_number(value) for part, value in parts}
+    return tables
+
+
+def _as_number(value: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        return float(value)
+    return repr(value)
 
 
 class ServerConnection:

@@ -13,6 +13,7 @@ from weakref import WeakSet
 from sagaharness.extend import (
     Call,
     DatabaseConnection,
+    Guard,
     InjectedError,
     Override,
     Process,
@@ -26,6 +27,7 @@ from sagaharness.extend import (
     world_of,
 )
 from sagaharness.seams.storage.sqlite_clock import follow_clock
+from sagaharness.seams.storage.sqlite_tables import show_tables
 
 OPENERS = ()
 COMMIT_ON_EXIT = (sqlite3.Connection,)
@@ -94,6 +96,7 @@ class Watched(DatabaseConnection):
         with suppress(sqlite3.Error):
             follow_clock(connection)
             self._has_runs_clock = True
+        self._readers = Guard(scheduler).store_readers
         scheduler.on_close = (self._hand_back, *scheduler.on_close)
 
     @property
@@ -135,6 +138,10 @@ class Watched(DatabaseConnection):
 
     def execute(self, cursor: sqlite3.Cursor, method: str, sql: str, *parameters: Any) -> None:
         self.cursors.add(cursor)
+        if self._readers is not None and (self.world.in_saga or self.world.in_store):
+            with self.world.scheduler.outside():
+                show_tables(self.connection, self._readers)
+            self._readers = None
         statements = Statement.all_in(sql)
         args = dict(zip(("sql", "parameters"), (sql, *parameters), strict=False))
         work = partial(_real_cursor[method], cursor, sql, *parameters)
