@@ -32,7 +32,7 @@ class Database(SqlStore[Any]):
     """Each run works on its own copy of the database `alias`, with the rows that the test saw at the start."""
 
     hands_over = True
-    bounds = ("a database that accepts each connection",)
+    bounds = ("a database that accepts each connection and each ROLLBACK",)
 
     def __init__(self, alias: str = DEFAULT_DB_ALIAS) -> None:
         super().__init__()

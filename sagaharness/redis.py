@@ -23,7 +23,7 @@ class Redis(Store):
     """
 
     hands_over = True
-    bounds = ("a Redis that never loses data",)
+    bounds = ("a Redis that never loses data and checks no password",)
 
     def __init__(
         self,

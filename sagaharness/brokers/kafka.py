@@ -27,6 +27,7 @@ class Kafka(Service):
         if type(partitions) is not int or partitions < 1:
             raise SetupError(f"partitions cannot be {partitions!r}. Give a whole number, such as 3.")
         self.partitions = partitions
+        self.bounds = (*self.bounds, f"partitions={partitions}", "default settings in a producer older than the run")
 
     def broker(self, world: World) -> Broker:
         return KafkaBroker(world, self.codec, self.partitions)

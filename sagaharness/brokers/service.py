@@ -2,7 +2,7 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from sagaharness.extend import (
 
 class Service(Runtime):
     is_durable = True
-    bounds = ("a broker that has each topic and queue, never restarts, and drops no live consumer",)
+    bounds: Sequence[str] = ("a broker that has each topic and queue, never restarts, and drops no live consumer",)
 
     def __init__(self, *loops: Callable[..., Any], codec: Codec) -> None:
         if not (loops and all(map(callable, loops))):

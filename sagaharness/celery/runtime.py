@@ -17,7 +17,10 @@ class CeleryWorker(Runtime):
     """
 
     is_durable = True
-    bounds = ("a broker and a result backend that never fail",)
+    bounds = (
+        "a broker and a result backend that never fail",
+        "workers that run one task at a time, take from every queue, and have no command-line options",
+    )
 
     def __init__(
         self, app: Celery, start: Callable[[Any], Any], *, crash: Literal["worker", "child"] = "worker"

@@ -21,7 +21,7 @@ class Postgres(SqlStore[Snapshot]):
     """
 
     hands_over = True
-    bounds = ("a database that accepts each connection",)
+    bounds = ("a database that accepts each connection and each ROLLBACK",)
 
     def __init__(self, dsn: str, connect: Callable[[str], Any] | None = None) -> None:
         super().__init__()

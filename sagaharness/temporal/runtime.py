@@ -32,7 +32,11 @@ class Temporal(Runtime):
     """
 
     is_durable = True
-    bounds = ("a Temporal server that never fails", "one version of the workflow, in which `patched` is true")
+    bounds = (
+        "a Temporal server that never fails",
+        "a worker that polls every task queue and runs sync activities in threads",
+        "one version of the workflow, in which `patched` is true",
+    )
 
     def __init__(
         self,

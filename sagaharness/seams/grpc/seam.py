@@ -14,6 +14,8 @@ from sagaharness.seams.grpc.unary import refuse, served
 
 
 class Service(Seam):
+    bounds = ("gRPC channels that are always ready, with no check of credentials and no interceptor on the server",)
+
     def __init__(self, add: Callable[[Any, Any], object]) -> None:
         self.add = add
         try:

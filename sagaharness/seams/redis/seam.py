@@ -85,7 +85,7 @@ class OwnClient(Seam):
     """For a factory that returns a client. The saga gets that itself, and its connections make the calls."""
 
     hands_over = True
-    bounds = ("a Redis that never loses data",)
+    bounds = ("a Redis that never loses data and checks no password",)
 
     def connect(self, world: World, name: str, fake: Any) -> Any:
         pool: Any = getattr(fake, "connection_pool", None)

@@ -19,11 +19,15 @@ SEAMS = {
 }
 
 
+BOUNDS = ("HTTP with no TLS, proxy or limit on connections, whose replies come in one piece",)
+
+
 class Web(Seam):
     """The URLs of one recipe."""
 
     def __init__(self, routes: Routes) -> None:
         self.sites = sites_of(routes)
+        self.bounds = BOUNDS if self.sites else ()
 
     def check_name(self, name: str) -> None:
         """Refuse a name that no request would be given."""
