@@ -29,7 +29,11 @@ class Guard(NamedTuple):
 
     def vouch_for(self, host: str, port: int | None) -> None:
         """The seam itself really connects there, in C. For a Unix socket, give its path and None."""
-        network.vouched_for(self.scheduler).add((host, port))
+        network.allowed_in(self.scheduler).vouched.add((host, port))
+
+    def note_unwired_client(self) -> None:
+        """The seam has asked about a client that may connect in C, so a search need not refuse its address."""
+        network.allowed_in(self.scheduler).has_unwired_client = True
 
     def stand_in(self, program: str, take_over: Callable[[Any, list[str], dict[str, Any]], None]) -> None:
         """In place of starting the program, call `take_over(the Popen, the command's words, its options)`."""

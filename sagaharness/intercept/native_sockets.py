@@ -1,4 +1,4 @@
-"""Notice a connection that C code opens or uses, by the process's own table of files."""
+"""Notice a connection that C code opens or uses, by the process's table of files and the system's counts."""
 
 import gc
 import os
@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
-from sagaharness.intercept.network import Address, Allowed, allowed_in, vouched_for
+from sagaharness.intercept.network import Address, Allowed
 from sagaharness.kernel.scheduler import current
 from sagaharness.kernel.source import line_in, owner_of
 
@@ -19,6 +19,7 @@ DESCRIPTORS = "/dev/fd"
 MOST_EVENTS = 200_000
 DATA_SEGMENTS_OUT = struct.Struct("156xI")
 """In Linux's `tcp_info`."""
+COUNTS = {"Tcp:": "ActiveOpens", "Udp:": "OutDatagrams"}
 
 
 class Connection(NamedTuple):
@@ -32,17 +33,23 @@ class Connection(NamedTuple):
 class Traffic:
     """The connections that were opened or sent on during a run, and that the run may not use."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowed: Allowed) -> None:
         self.lines: dict[Connection, str | None] = {}
         """With the user's line at which each was first seen open."""
-        self._before = _connections()
+        self.has_sent = self.went_unseen = False
+        """Whether the machine sent anything, and whether no allowed use explains it. Any program may have done so."""
+        self._allowed, self._before = allowed, _connections()
         self._table, self._events = (0, 0), 0
-        self._rules: tuple[Allowed, set[Address]] | None = None
+
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.lines) or self.went_unseen
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
-        """A client may close its connection long before the run ends, so look whenever a file has been opened."""
-        self._anchor, may_profile = os.open(os.devnull, os.O_RDONLY), sys.getprofile() is None
+    def watched(self, *, closely: bool) -> Iterator[None]:
+        """A client may close its connection long before the run ends, so look `closely`: whenever a file is opened."""
+        allowed, may_profile = self._allowed, closely and sys.getprofile() is None
+        self._anchor, uses, sent = os.open(os.devnull, os.O_RDONLY), allowed.uses, sent_by_machine()
         try:
             if may_profile:
                 sys.setprofile(self._on_event)
@@ -51,17 +58,21 @@ class Traffic:
             if may_profile:
                 sys.setprofile(None)
             os.close(self._anchor)
+        self.has_sent = sent_by_machine() != sent
         self._look(None)
-        rules = self._rules
-        self.lines = {each: line for each, line in self.lines.items() if rules and not _is_allowed(each, *rules)}
+        older = {each.inode for each in self._before}
+        named = {each for each in self.lines if _is_named(each, allowed)}
+        seams = {each for each in self.lines if _is_a_seams(each, allowed)}
+        is_explained = named or allowed.uses != uses or any(each.peer[1] and each.inode not in older for each in seams)
+        self.went_unseen = self.has_sent and not is_explained
+        self.lines = {each: line for each, line in self.lines.items() if each not in named | seams}
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         has_returned = event in ("return", "c_return") and owner_of(frame.f_code.co_filename) != "system"
-        if has_returned and (scheduler := current()):
+        if has_returned and current():
             self._events += 1
             if self._events == MOST_EVENTS:
                 sys.setprofile(None)
-            self._rules = self._rules or (allowed_in(scheduler), vouched_for(scheduler))
             os.close(free := os.dup(self._anchor))
             # Another thread may have closed a file just as the run opened one.
             if (table := (free, _inode(free - 1))) != self._table:
@@ -78,14 +89,28 @@ class Traffic:
         return {each.peer: line for each, line in self.lines.items() if each.inode not in pythons}
 
 
-def _is_allowed(connection: Connection, allowed: Allowed, vouched: set[Address]) -> bool:
+def sent_by_machine() -> int:
+    """How many connections it has opened, and datagrams sent. Only Linux says."""
+    count = 0
+    with suppress(OSError), open("/proc/net/snmp") as file:
+        rows = [row for row in map(str.split, file) if row[0] in COUNTS]
+        for names, values in zip(rows[::2], rows[1::2], strict=True):
+            count += int(values[names.index(COUNTS[names[0]])])
+    return count
+
+
+def _is_named(connection: Connection, allowed: Allowed) -> bool:
     """C looks names up by itself, so an allowed port stands for its host. A test's own server has the other end."""
     ports = {port for _, port in allowed.addresses if port}
     host, port = connection.peer
-    is_a_seams = port is None and not (host.startswith("\0") or os.path.exists(host))  # Its path is gone at once.
     is_local = host in ("127.0.0.1", "::1") and allowed.covers("localhost", port)
-    is_named = any(end[1] in ports or allowed.covers(*end) for end in (connection.peer, connection.own))
-    return is_a_seams or is_local or is_named or connection.peer in vouched
+    return is_local or any(end[1] in ports or allowed.covers(*end) for end in (connection.peer, connection.own))
+
+
+def _is_a_seams(connection: Connection, allowed: Allowed) -> bool:
+    host, port = connection.peer
+    has_lost_its_path = port is None and not (host.startswith("\0") or os.path.exists(host))
+    return has_lost_its_path or connection.peer in allowed.vouched
 
 
 def _connections() -> set[Connection]:

@@ -27,13 +27,23 @@ class Allowed:
 
     def __init__(self, entries: Iterable[str]) -> None:
         self.addresses = {_parsed(entry) for entry in entries}
+        self.vouched: set[Address] = set()
+        """Where a seam itself connects."""
+        self.uses = 0
+        """It grows whenever a run is let out."""
+        self.has_unwired_client = False
+        """Whether a seam has asked about a client, which says more than that client's address would."""
 
     def has_name(self, name: str) -> bool:
-        return not self.addresses.isdisjoint([(name, None), (name.lower(), None)])
+        is_named = not self.addresses.isdisjoint([(name, None), (name.lower(), None)])
+        self.uses += is_named
+        return is_named
 
     def covers(self, host: str, port: int | None) -> bool:
         """With no `port`, whether the host may be looked up."""
-        return any(host == known and (None in (port, open_) or port == open_) for known, open_ in self.addresses)
+        is_open = any(host == known and (None in (port, open_) or port == open_) for known, open_ in self.addresses)
+        self.uses += is_open
+        return is_open
 
     def resolved(self, host: str, numbers: Iterable[str]) -> None:
         """A client connects to the numbers that an allowed name stands for."""
@@ -52,9 +62,8 @@ def owners(scheduler: Scheduler) -> dict[Any, str]:
     return found
 
 
-def vouched_for(scheduler: Scheduler) -> set[Address]:
-    found: set[Address] = scheduler.locals.setdefault(vouched_for, set())
-    return found
+def written(host: str, port: int | None) -> str:
+    return host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def at_line() -> str:
@@ -76,7 +85,7 @@ def _parsed(entry: Any) -> Address:
 
 
 def refuse(scheduler: Scheduler, host: str, port: int | None, attempt: str = "", scheme: str = "") -> NoReturn:
-    address = host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    address = written(host, port)
     scheme = scheme or next((name for name, usual in DEFAULT_PORTS.items() if usual == port), "")
     if not attempt and (owner := owners(scheduler).get((host, port))):
         _end(

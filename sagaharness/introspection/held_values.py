@@ -17,7 +17,7 @@ from typing import Any
 
 from sagaharness.intercept.thread_identity import ThreadIdentity
 from sagaharness.introspection.names import closure_of, names_in
-from sagaharness.introspection.user_data import slots_of
+from sagaharness.introspection.restorers import slots_of
 from sagaharness.kernel.scheduler import Scheduler
 from sagaharness.kernel.source import is_users, owner_of
 

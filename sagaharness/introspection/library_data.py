@@ -22,13 +22,35 @@ LEFT_ALONE = frozenset({
     # And these are how a test watches the saga.
     "_pytest", "hypothesis", "loguru", "mock", "opentelemetry", "prometheus_client", "sentry_sdk", "structlog",
 })  # fmt: skip
+DJANGO_CACHE = "django.core.cache"
+"""No seam looks after this part."""
+CACHED = type(lru_cache(print))
 
 
 @lru_cache(maxsize=4096)
 def is_librarys(module: str) -> bool:
     """Whether this module's objects may hold the saga's data."""
     package, file = str(module).partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
-    return package in STANDARD or (package not in LEFT_ALONE and bool(file) and owner_of(str(file)) == "library")
+    return package in STANDARD or (not is_left_alone(module) and bool(file) and owner_of(str(file)) == "library")
+
+
+def is_left_alone(module: str) -> bool:
+    return str(module).partition(".")[0] in LEFT_ALONE and not str(module).startswith(DJANGO_CACHE)
+
+
+def module_of(value: Any) -> ModuleType | None:
+    """The installed library's module that it is, or that defines it or its class."""
+    kind = type(value)
+    if kind is ModuleType or kind is FunctionType:
+        name = (vars(value) if kind is ModuleType else value.__globals__).get("__name__")
+    elif value is getattr(sys.modules.get(DJANGO_CACHE), "cache", kind):
+        name = DJANGO_CACHE  # Its class also stands in for a database's connection.
+    elif kind is CACHED:
+        return module_of(value.__wrapped__)
+    else:
+        name = (value if issubclass(kind, type) else kind).__module__
+    is_installed = type(name) is str and is_librarys(name) and name.partition(".")[0] not in STANDARD
+    return sys.modules.get(str(name)) if is_installed else None
 
 
 class LibraryData:

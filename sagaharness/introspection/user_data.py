@@ -1,27 +1,55 @@
 """The user's own data that a saga's code can reach outside its run: globals, closures and class attributes."""
 
 import asyncio
+import os
 import queue
 import sys
 import threading
-from collections import ChainMap, OrderedDict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections import ChainMap, deque
+from collections.abc import Collection, Hashable, Iterable, Iterator, MutableMapping, MutableSequence, MutableSet
 from contextlib import suppress
+from contextvars import ContextVar
 from copy import copy
-from functools import cache, partial
-from itertools import chain
-from operator import is_
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from functools import partial
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
+from weakref import WeakSet
 
-from sagaharness.introspection.library_data import LibraryData, contents_of, is_librarys, is_sealed
+from sagaharness.intercept.registry import registry
+from sagaharness.introspection.dotted_names import dotted_names, members_of
+from sagaharness.introspection.library_data import (
+    CACHED,
+    LibraryData,
+    contents_of,
+    is_left_alone,
+    is_librarys,
+    is_sealed,
+    module_of,
+)
 from sagaharness.introspection.names import closure_of, names_in
+from sagaharness.introspection.restorers import (
+    MISSING,
+    contents,
+    empty_cache,
+    noted_again,
+    queued_in,
+    refill,
+    reset_attribute,
+    reset_cell,
+    reset_environment,
+    reset_global,
+    reset_members,
+    reset_queue,
+    reset_slots,
+    slots_in,
+    slots_of,
+)
+from sagaharness.kernel.scheduler import current
 from sagaharness.kernel.source import is_users, owner_of
 from sagaharness.model.values import ATOMS
 
-MISSING = object()
-CACHED = type(cache(print))
-BASES = (OrderedDict, dict, list, set, deque)
+EVENTS = (asyncio.Event, threading.Event)
+GATES = (*EVENTS, asyncio.Lock, asyncio.Semaphore, threading.Semaphore)
 
 
 class Checkpoint:
@@ -35,8 +63,11 @@ class Checkpoint:
         self._attributes: set[str] = set()
         """Those that the code met so far mentions. Only these are looked up in a module."""
         self._modules: list[tuple[ModuleType, set[str]]] = []
-        todo, seen = list(roots), dict[int, Any]()
-        self.reached = seen
+        self.reached: dict[int, Any] = {}
+        self._walk(roots)
+
+    def _walk(self, roots: Iterable[Any]) -> None:
+        todo, seen = list(roots), self.reached
         while todo := todo or list(self._note_modules()):
             value = todo.pop()
             if (type(value) not in ATOMS or type(value) is type) and id(value) not in seen:
@@ -50,21 +81,21 @@ class Checkpoint:
     def as_it_is_now(self) -> "Checkpoint":
         """The same places, with what they hold now. Nothing is searched for again."""
         later = copy(self)
-        later._restorers = {key: _noted_again(restore) for key, restore in self._restorers.items()}
+        later._restorers = {key: noted_again(restore) for key, restore in self._restorers.items()}
         return later
 
     def without_caches(self) -> "Checkpoint":
         """A function's cache can be emptied, but not put back."""
         kept = copy(self)
-        kept._restorers = {key: restore for key, restore in self._restorers.items() if restore.func is not _empty_cache}
+        kept._restorers = {key: restore for key, restore in self._restorers.items() if restore.func is not empty_cache}
         return kept
 
     def _note(self, value: Any) -> Iterator[Any]:
         """Keep what `value` holds now, and give the values that it leads to."""
         kind = type(value)
         if issubclass(kind, list | set | deque | dict):
-            held = _contents(value)
-            self._restorers[id(value)] = partial(_refill, value, held)
+            held = contents(value)
+            self._restorers[id(value)] = partial(refill, value, held)
             self.empty.update(() if held else [id(value)])
             yield from held
         elif kind is queue.SimpleQueue:
@@ -83,12 +114,12 @@ class Checkpoint:
             yield value.__wrapped__
         elif kind is CellType:
             with suppress(ValueError):
-                self._restorers[id(value)] = partial(_reset_cell, value, value.cell_contents)
+                self._restorers[id(value)] = partial(reset_cell, value, value.cell_contents)
                 yield value.cell_contents
         elif kind is ModuleType:
             self._modules += [(value, set())] if is_users(value) else []
         elif issubclass(kind, type) and is_users(value):
-            self._restorers[id(value)] = partial(_reset_class, value, dict(vars(value)))
+            self._restorers[id(value)] = partial(reset_members, value, dict(vars(value)))
             yield from value.__bases__
             yield from (each for name, each in vars(value).items() if name[:2] != "__" or callable(each))
         if self._holds_data(value):
@@ -100,9 +131,9 @@ class Checkpoint:
         base: Any = threading.local if issubclass(type(value), threading.local) else object
         with suppress(AttributeError, TypeError):
             yield base.__getattribute__(value, "__dict__")
-        if _slots_in(type(value)):
+        if slots_in(type(value)):
             held = slots_of(value)
-            self._restorers[id(value), "__slots__"] = partial(_reset_slots, value, held)
+            self._restorers[id(value), "__slots__"] = partial(reset_slots, value, held)
             yield from held.values()
 
     def _holds_data(self, value: Any) -> bool:
@@ -126,7 +157,7 @@ class Checkpoint:
 
     def _note_global(self, namespace: dict[str, Any], name: str) -> Any:
         value = namespace.get(name, MISSING)
-        self._restorers[id(namespace), name] = partial(_reset_global, namespace, name, value)
+        self._restorers[id(namespace), name] = partial(reset_global, namespace, name, value)
         return value
 
     def _note_modules(self) -> Iterator[Any]:
@@ -139,6 +170,8 @@ class Checkpoint:
 class _WithLibraries(Checkpoint):
     """It also goes into the objects and closures of other libraries."""
 
+    _notes_reads = False
+
     def __init__(self, roots: Iterable[Any]) -> None:
         self._libraries = LibraryData()
         self._sealed: dict[int, tuple[Any, object]] = {}
@@ -149,7 +182,32 @@ class _WithLibraries(Checkpoint):
             self._sealed[id(value)] = value, contents_of(value)
         elif type(value) is FunctionType and is_librarys(value.__globals__.get("__name__")):
             yield from value.__closure__ or ()
+        elif type(value) is ContextVar:
+            with suppress(LookupError):
+                yield value.get()  # Each process is given the variable afresh, but with this very value.
+        elif value is os.environ:
+            self._restorers[id(value)] = partial(reset_environment, value, dict(vars(value)["_data"]))
         yield from super()._note(value)
+
+    def _note_function(self, function: FunctionType) -> Iterator[Any]:
+        yield from super()._note_function(function)
+        if owner_of(function.__code__.co_filename) == "user":
+            visible = ChainMap(closure_of(function), function.__globals__, sys.modules)
+            for (variable, *path), is_assigned in dotted_names(function.__code__):
+                yield from self._note_path(visible.get(variable), path, is_assigned)
+
+    def _note_path(self, value: Any, path: list[str], is_assigned: bool) -> Iterator[Any]:
+        """What the code finds in a library by a dotted name is as much its own as what it imports from there."""
+        for position, name in enumerate(path, 1):
+            if (members := members_of(value)) is None:
+                return
+            held, is_code = members.get(name, MISSING), issubclass(type(value), ModuleType | type)
+            is_noted = is_users(value) if is_code else self._holds_data(value)
+            if position == len(path) and (is_assigned or self._notes_reads) and not is_noted:
+                self._restorers[id(value), name] = partial(reset_attribute, value, name, held)
+            if is_code:
+                yield held
+            value = held
 
     def _holds_data(self, value: Any) -> bool:
         return super()._holds_data(value) or self._libraries.includes(value)
@@ -157,6 +215,8 @@ class _WithLibraries(Checkpoint):
 
 class _Elsewhere(_WithLibraries):
     """A library's object may lead on to any code, such as the saga's own, and that does not make it a fake's."""
+
+    _notes_reads = True
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._own = Checkpoint(roots)
@@ -169,15 +229,37 @@ class _Elsewhere(_WithLibraries):
 class ProcessMemory(_WithLibraries):
     """The part that a crash takes: what the saga's code can read, less what lives `elsewhere` or is `patched`."""
 
+    _changed: set[Hashable] | None = None
+
     def __init__(self, code: Iterable[Any], elsewhere: Iterable[Any], patched: Iterable[tuple[Any, str]]) -> None:
         super().__init__(code)
         others = _Elsewhere(elsewhere)
         spared = {*others._restorers, *others._sealed}
+        spared |= {id(each) for each in others.reached.values() if type(each) is queue.SimpleQueue}
+        spared |= {id(vars(each)) for each in others.reached.values() if issubclass(type(each), EVENTS)}
         for owner, name in patched:
             members = id(getattr(owner, "__dict__", owner))
-            spared |= {id(owner), members, (members, name)}
+            spared |= {id(owner), members, (members, name), (id(owner), name)}
         self._restorers = {key: restore for key, restore in self._restorers.items() if key not in spared}
         self._sealed = {key: each for key, each in self._sealed.items() if key not in spared}
+        scheduler = current()
+        is_search = scheduler is not None and not scheduler.tracing
+        self.libraries = LibraryMemory(self, others, spared) if is_search else None
+        """Only a search probes it."""
+
+    def with_libraries(self, places: Collection[Hashable], changed: set[Hashable]) -> "ProcessMemory":
+        """For a probe, in which a crash takes those places too. Each that it finds changed is added to `changed`."""
+        assert self.libraries is not None
+        wider = copy(self)
+        wider._restorers = self._restorers | {key: self.libraries._restorers[key] for key in places}
+        wider._changed = changed
+        return wider
+
+    def restore(self) -> bool:
+        if self._changed is None:
+            return super().restore()
+        self._changed.update(changed := [key for key, restore in self._restorers.items() if restore()])
+        return bool(changed)
 
     def survivors(self) -> list[type]:
         """The classes of the containers that have changed, and cannot be put back."""
@@ -185,13 +267,15 @@ class ProcessMemory(_WithLibraries):
 
     def _note(self, value: Any) -> Iterator[Any]:
         if type(value) is CACHED:
-            self._restorers[id(value)] = partial(_empty_cache, value)
+            self._restorers[id(value)] = partial(empty_cache, value)
+        elif type(value) is queue.SimpleQueue:
+            self._restorers[id(value)] = partial(reset_queue, value, queued_in(value))
         return super()._note(value)
 
     # A mock, or a list or dict that the saga only adds to, is how a test watches it.
 
     def _holds_data(self, value: Any) -> bool:
-        is_gate = issubclass(type(value), asyncio.Lock | asyncio.Semaphore | threading.Semaphore)
+        is_gate = issubclass(type(value), GATES)
         return is_gate or (type(value).__module__ != "unittest.mock" and super()._holds_data(value))
 
     def _variables_of(self, function: FunctionType) -> frozenset[str]:
@@ -201,96 +285,85 @@ class ProcessMemory(_WithLibraries):
         return names.variables - names.only_appended - records
 
 
-def slots_of(value: Any) -> dict[str, Any]:
-    """What it holds outside a `__dict__`."""
-    held = {}
-    for name, slot in _slots_in(type(value)).items():
-        with suppress(AttributeError):
-            held[name] = slot.__get__(value)
-    return held
+class LibraryMemory(_WithLibraries):
+    """The globals of the libraries that the saga's code leads to, as they were before it ran.
+
+    Much there is the library's own business, so no ordinary run puts any of it back.
+    """
+
+    def __init__(self, own: Checkpoint, elsewhere: Checkpoint, spared: set[Hashable]) -> None:
+        self._homes: dict[int, str] = {}
+        self._home, self._waiting = "", list[ModuleType]()
+        self._spared = spared | own._restorers.keys()
+        self._shared = {module_of(value) for value in elsewhere.reached.values()}
+        """The modules that a fake or the store is built on. What those hold may live elsewhere."""
+        super().__init__(filter(None, map(module_of, own.reached.values())))
+        for value in own.reached.values():
+            if is_left_alone(type(value).__module__) and id(value) not in elsewhere.reached:
+                self._home = type(value).__module__
+                self._walk(each for each in (members_of(value) or {}).values() if self._is_collection(each))
+        _awaiting_imports.add(self)
+
+    @property
+    def places(self) -> dict[Hashable, str]:
+        """With the module that holds each."""
+        homes = {key: self._homes.get(key[0] if type(key) is tuple else key, "") for key in self._restorers}  # type: ignore[arg-type]
+        return {
+            key: home
+            for key, home in homes.items()
+            if key not in self._spared and sys.modules.get(home) not in self._shared
+        }
+
+    def note_import(self, module: ModuleType) -> None:
+        self._walk([module])
+
+    def _note(self, value: Any) -> Iterator[Any]:
+        self._homes[id(value)], kind = self._home, type(value)
+        if module := module_of(value):
+            yield module
+        if kind is ModuleType:
+            self._waiting += [value] if module else []
+        elif issubclass(kind, type):
+            yield from self._note_members(value) if module else ()
+        else:
+            if kind is CACHED and module and not value.cache_info().currsize:
+                self._restorers[id(value)] = partial(empty_cache, value)
+            yield from super()._note(value)
+
+    def _holds_data(self, value: Any) -> bool:
+        return super()._holds_data(value) or self._is_collection(value)
+
+    @staticmethod
+    def _is_collection(value: Any) -> bool:
+        """The saga may fill one even in a client that is otherwise left alone, as it may a session's headers."""
+        return issubclass(type(value), MutableMapping | MutableSequence | MutableSet)
+
+    def _note_function(self, function: FunctionType) -> Iterator[Any]:
+        if module_of(function):
+            yield from (function.__defaults__, function.__kwdefaults__, function.__dict__ or None)
+
+    def _note_modules(self) -> Iterator[Any]:
+        """One at a time, so that each place has a home."""
+        if self._waiting:
+            module = self._waiting.pop()
+            self._home = self._homes[id(module)] = module.__name__
+            yield from (None, *self._note_members(module))
+
+    def _note_members(self, owner: type | ModuleType) -> Iterator[Any]:
+        self._restorers[id(owner)] = partial(reset_members, owner, members := dict(vars(owner)))
+        return (each for name, each in members.items() if name[:2] != "__")
 
 
-def _slots_in(kind: type) -> dict[str, Any]:
-    members = (each for owner in kind.__mro__ if "__slots__" in vars(owner) for each in vars(owner).items())
-    return {name: member for name, member in members if type(member) is MemberDescriptorType}
+def _note_import(module: ModuleType) -> None:
+    """A library may load the module that holds its data only when it is first used."""
+    for memory in _awaiting_imports if current() else ():
+        memory.note_import(module)
+
+
+_awaiting_imports: WeakSet[LibraryMemory] = WeakSet()
+registry.when_any_defines("__file__", _note_import)
 
 
 def _is_plain_dict(value: Any) -> bool:
     """Another `__setitem__` may act on what it holds, and so read it."""
     return isinstance(value, dict) and type(value).__setitem__ is dict.__setitem__
-
-
-def _noted_again(restore: "partial[bool]") -> "partial[bool]":
-    place = restore.args[0]
-    if restore.func is _reset_global:
-        return partial(_reset_global, place, restore.args[1], place.get(restore.args[1], MISSING))
-    if restore.func is _reset_slots:
-        return partial(_reset_slots, place, slots_of(place))
-    if restore.func is _reset_cell:
-        return partial(_reset_cell, place, place.cell_contents)
-    return partial(restore.func, place, dict(vars(place)) if restore.func is _reset_class else _contents(place))
-
-
-def _contents(container: Any) -> list[Any]:
-    """A dict's keys and values come in turn."""
-    base = _base_of(container)
-    return list(chain.from_iterable(base.items(container)) if issubclass(base, dict) else base.__iter__(container))
-
-
-def _base_of(container: Any) -> Any:
-    """A subclass's own methods may keep books in its attributes, which are put back too."""
-    kind = type(container)
-    return kind if kind in BASES else next(base for base in BASES if issubclass(kind, base))
-
-
-def _refill(container: Any, held: list[Any]) -> bool:
-    now = _contents(container)
-    if len(now) == len(held) and all(map(is_, now, held)):
-        return False
-    base = _base_of(container)
-    base.clear(container)
-    if issubclass(base, dict):
-        for name, value in zip(held[::2], held[1::2], strict=True):
-            base.__setitem__(container, name, value)
-    else:
-        (base.update if base is set else base.extend)(container, held)
-    return True
-
-
-def _empty_cache(function: Any) -> bool:
-    function.cache_clear()
-    return False  # Every process would have filled it alike.
-
-
-def _reset_global(namespace: dict[str, Any], name: str, value: Any) -> bool:
-    if namespace.get(name, MISSING) is value:
-        return False
-    namespace.pop(name) if value is MISSING else namespace.update({name: value})
-    return True
-
-
-def _reset_slots(value: Any, held: dict[str, Any]) -> bool:
-    now, slots = slots_of(value), _slots_in(type(value))
-    changed = [name for name in slots if now.get(name, MISSING) is not held.get(name, MISSING)]
-    for name in changed:
-        slots[name].__set__(value, held[name]) if name in held else slots[name].__delete__(value)
-    return bool(changed)
-
-
-def _reset_cell(cell: CellType, value: Any) -> bool:
-    with suppress(ValueError):  # It has been emptied.
-        if cell.cell_contents is value:
-            return False
-    cell.cell_contents = value
-    return True
-
-
-def _reset_class(cls: type, held: dict[str, Any]) -> bool:
-    now = vars(cls)
-    if len(now) == len(held) and all(map(is_, now.values(), held.values())):
-        return False
-    changed = [name for name in now.keys() | held.keys() if now.get(name, MISSING) is not held.get(name, MISSING)]
-    changed = [name for name in changed if name[:2] != "__"]
-    for name in changed:
-        setattr(cls, name, held[name]) if name in held else delattr(cls, name)
-    return bool(changed)

@@ -228,7 +228,7 @@ def test_ctrl_c_prints_what_was_found(capsys):
     runs = itertools.count()
 
     def place(item, stock):
-        if next(runs) == 8:
+        if next(runs) == 20:
             raise KeyboardInterrupt
         stock.do(item, 1)
 

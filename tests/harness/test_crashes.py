@@ -1,9 +1,14 @@
 """A crash takes all that the process held, and nothing that lives elsewhere."""
 
+import asyncio
 import io
+import logging
+import os
 import queue
+import sqlite3
 import threading
 from collections import UserDict
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from unittest.mock import Mock
@@ -11,6 +16,7 @@ from unittest.mock import Mock
 import cachetools
 import fastapi
 import pytest
+import requests
 from sortedcontainers import SortedDict
 from transitions import Machine
 
@@ -48,6 +54,14 @@ def in_a_number():
 def in_a_queue():
     QUEUE.put("o1")
     return QUEUE.qsize()
+
+
+def in_a_simple_queue(orders):
+    return lambda: orders.put("o1") or orders.qsize()
+
+
+def in_an_event(event):
+    return lambda: (event.is_set(), event.set())[0]
 
 
 def in_a_class():
@@ -110,6 +124,52 @@ def in_a_librarys_closure():
     return lambda: orders().append("o1") or len(orders())
 
 
+def in_the_environment():
+    os.environ["SAGA_ORDERS"] = os.environ.get("SAGA_ORDERS", "") + "o"
+    return len(os.environ["SAGA_ORDERS"])
+
+
+def on_a_module():
+    logging.orders = getattr(logging, "orders", 0) + 1
+    return logging.orders
+
+
+def on_a_librarys_class():
+    import requests
+
+    requests.Session.orders += 1
+    return requests.Session.orders
+
+
+def on_a_client(session):
+    def remember():
+        session.orders = getattr(session, "orders", 0) + 1
+        return session.orders
+
+    return remember
+
+
+def in_a_context_variable(orders):
+    return lambda: orders.get().append("o1") or len(orders.get())
+
+
+@pytest.mark.parametrize(
+    "remember",
+    [
+        in_the_environment,
+        on_a_module,
+        on_a_librarys_class,
+        on_a_client(requests.Session()),
+        in_a_context_variable(ContextVar("orders", default=[])),  # noqa: B039
+    ],
+)
+def test_it_takes_what_the_saga_puts_into_a_library(remember, monkeypatch):
+    monkeypatch.setenv("SAGA_ORDERS", "")
+    monkeypatch.setattr(logging, "orders", 0, raising=False)
+    monkeypatch.setattr(requests.Session, "orders", 0, raising=False)
+    assert counts_across_a_crash(remember) == 0
+
+
 def behind_a_librarys_object():
     (app := fastapi.FastAPI()).get("/")(in_a_dict)
     return lambda: app.routes[-1].endpoint()
@@ -119,6 +179,9 @@ def behind_a_librarys_object():
     "remember",
     [
         in_slots(Slotted()),
+        in_a_simple_queue(queue.SimpleQueue()),
+        in_an_event(threading.Event()),
+        in_an_event(asyncio.Event()),
         in_a_mapping(cachetools.TTLCache(10, 60)),
         in_a_mapping(cachetools.LRUCache(10)),
         in_a_mapping(SortedDict()),
@@ -173,6 +236,26 @@ def test_a_container_in_c_that_has_changed_is_asked_about(is_written):
     harness = SagaHarness(start=start, store=Log, graph=CompensationGraph(Step("card.charge", kind="pivot")))
     report = harness.explore("o1", max_faults=1, faults="crash_before", raises=False)
     assert ["StringIO" in question.seen for question in report.questions] == [True] * is_written
+
+
+@pytest.mark.parametrize("is_the_store", [True, False])
+def test_a_database_in_memory_is_asked_about_unless_it_is_the_store(is_the_store):
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    db.execute("CREATE TABLE log (order_id)")
+
+    def start(order, card):
+        db.execute("INSERT INTO log VALUES (?)", [order])
+        card.charge(order=order)
+
+    harness = SagaHarness(
+        start=start,
+        recover=lambda: db.execute("DELETE FROM log"),
+        store=(lambda: db) if is_the_store else Log,
+        graph=CompensationGraph(Step("card.charge", kind="pivot")),
+    )
+    report = harness.explore("o1", max_faults=1, faults="crash_before", raises=False)
+    db.close()
+    assert ["in memory" in question.seen for question in report.questions] == [True] * (not is_the_store)
 
 
 def test_it_empties_a_cache():

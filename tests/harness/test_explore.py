@@ -103,7 +103,7 @@ def test_ctrl_c_prints_what_the_search_has(capsys):
     runs = itertools.count()
 
     def start(saga, event):
-        if next(runs) == 20:
+        if next(runs) == 50:
             raise KeyboardInterrupt
         return saga.run(event)
 

@@ -3,16 +3,19 @@
 import asyncio
 import ctypes
 import os
+import shutil
 import signal
 import socket
 import socketserver
 import struct
+import subprocess
 import sys
 import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
 
 import pytest
@@ -82,6 +85,56 @@ def test_any_client_that_connects_in_c_stops_the_search(port, way):
     with pytest.raises(SetupError, match=rf"reached {HOST}:{port} at test_escapes.py:\d+ .* connects in C"):
         search(**{way: lambda: send_once(port)})
     assert search(**{way: lambda: send_once(port)}, allow=[f"localhost:{port}"])
+
+
+@on_linux
+def test_so_does_one_that_only_the_failure_of_an_undo_reaches(port):
+    def buy(order, seats, card):
+        seats.hold(order=order)
+        try:
+            card.charge(order=order)
+        except Exception:
+            for _ in range(3):
+                with suppress(Exception):
+                    return seats.free(order=order)
+            send_once(port)
+
+    with pytest.raises(SetupError, match=f"reached {HOST}:{port}"):
+        SagaHarness(start=buy, graph=GRAPH).explore("o1", faults="error")
+
+
+ONE_CALL = """
+#include <arpa/inet.h>
+#include <unistd.h>
+
+void send_in_one_call(int port, int kind) {
+    struct sockaddr_in to = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    int descriptor = socket(AF_INET, kind, 0);
+    connect(descriptor, (struct sockaddr *) &to, sizeof to);
+    write(descriptor, "x", 1);
+    close(descriptor);
+}
+"""
+
+
+@on_linux
+@pytest.mark.skipif(not shutil.which("cc"), reason="There is no C compiler")
+@pytest.mark.parametrize(("way", "kind"), [("forward", socket.SOCK_STREAM), ("backward", socket.SOCK_DGRAM)])
+def test_and_one_that_connects_and_closes_within_one_call(tmp_path, way, kind):
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "c.so"], input=ONE_CALL.encode(), check=True)
+    with socket.socket(type=kind) as server:
+        server.bind((HOST, 0))
+        if kind == socket.SOCK_STREAM:
+            server.listen(1000)
+        send = partial(ctypes.CDLL(tmp_path / "c.so").send_in_one_call, server.getsockname()[1], kind)
+        with pytest.raises(SetupError, match="within one call into C"):
+            search(**{way: send})
+        assert search(**{way: send}, allow=["native"])
+
+
+def test_another_threads_new_connections_are_no_escape(port):
+    with older_thread(lambda: socket.create_connection((HOST, port)).close() or time.sleep(0.002)):
+        assert search(lambda: sum(range(100_000)))
 
 
 @on_linux

@@ -17,6 +17,7 @@ from sagaharness.extend import (
     InjectedError,
     Override,
     Process,
+    Question,
     Scheduler,
     Statement,
     Writer,
@@ -26,6 +27,7 @@ from sagaharness.extend import (
     replace,
     world_of,
 )
+from sagaharness.seams.storage.drivers import held_by
 from sagaharness.seams.storage.sqlite_clock import follow_clock
 from sagaharness.seams.storage.sqlite_tables import show_tables
 
@@ -37,6 +39,11 @@ LEGACY = -1
 _real_connection: dict[str, Any] = dict(vars(sqlite3.Connection))
 _real_cursor: dict[str, Any] = dict(vars(sqlite3.Cursor))
 COMMIT, ROLLBACK = Statement("commit"), Statement("rollback")
+IN_MEMORY = Question(
+    "One process of the saga wrote to a SQLite database in memory, and another then used it.",
+    "A real one would be lost in a crash, and no two replicas would share it.",
+    "If it stands for your real database, give it as store=. If not, open it in the saga's factory.",
+)
 
 
 class InjectedDatabaseError(InjectedError, sqlite3.OperationalError):
@@ -91,6 +98,9 @@ class Watched(DatabaseConnection):
         self.cursors: WeakSet[sqlite3.Cursor] = WeakSet()
         self.began_by_savepoint = False
         self.patience = 0.0
+        self._writer: Process | None = None
+        """The process of the saga that last wrote through it."""
+        self._is_remote = False
         self._take_over_waiting()
         self._has_runs_clock = False
         with suppress(sqlite3.Error):
@@ -143,6 +153,7 @@ class Watched(DatabaseConnection):
                 show_tables(self.connection, self._readers)
             self._readers = None
         statements = Statement.all_in(sql)
+        self._note_user(statements)
         args = dict(zip(("sql", "parameters"), (sql, *parameters), strict=False))
         work = partial(_real_cursor[method], cursor, sql, *parameters)
         if method == "executescript" and self.in_transaction and _autocommit(self.connection) == LEGACY:
@@ -155,6 +166,22 @@ class Watched(DatabaseConnection):
             raise
         if statements and statements[0].kind == "setting" and "busy_timeout=" in sql.lower().replace(" ", ""):
             self._take_over_waiting()
+
+    def _note_user(self, statements: Sequence[Statement]) -> None:
+        process = self.world.scheduler.running
+        if process.remote:
+            self._is_remote = True
+        elif self._writer is None:
+            self._writer = process if any(statement.kind == "write" for statement in statements) else None
+        elif self._writer is not process:
+            self._writer = process
+            if self._is_in_process_memory():
+                self.world.history.ask(IN_MEMORY)
+
+    def _is_in_process_memory(self) -> bool:
+        """Unless a participant or the store has a part in it, and so says that it stands for one elsewhere."""
+        has_file = self._directly("PRAGMA database_list")[2]
+        return not (has_file or self._is_remote or any(held_by(self.world.participants.values())))
 
     def _as_meant(self, statements: Sequence[Statement]) -> Sequence[Statement]:
         """Outside a transaction a savepoint begins one, and its release is the commit."""

@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from sagaharness.extend import Override, Question, Scheduler, in_runs, registry, replace, world_of
+from sagaharness.extend import Guard, Override, Question, Scheduler, in_runs, registry, replace, world_of
 
 WIRINGS = {
     "django": 'Give store=sagaharness.django.Database("{}").',
@@ -13,7 +13,6 @@ WIRINGS = {
     "psycopg2": "Connect with psycopg 3, and give store=sagaharness.postgres.Postgres(dsn).",
 }
 OTHERWISE = "Test on SQLite or PostgreSQL, or give store= a fake that keeps its rows in memory."
-UNWIRED = "Its statements do not fail as they would, a crash does not roll it back, and its rows outlast the run."
 REASON = "A database whose statements are not seen is asked about."
 SEEN = {"sqlite3", "sqlite3.dbapi2", "_sqlite3", "psycopg"}
 """Those that say for themselves what they do not see."""
@@ -23,7 +22,9 @@ def ask_about_driver(scheduler: Scheduler, library: str, database: str = "") -> 
     """A participant may do as it likes with a database of its own."""
     if not scheduler.running.remote or world_of(scheduler).in_store:
         seen = f"The saga uses a database through {library}, which is not wired as its store."
-        world_of(scheduler).history.ask(Question(seen, UNWIRED, WIRINGS.get(library, OTHERWISE).format(database)))
+        why = "Its statements do not fail as they would, a crash does not roll it back, and its rows outlast the run."
+        world_of(scheduler).history.ask(Question(seen, why, WIRINGS.get(library, OTHERWISE).format(database)))
+        Guard(scheduler).note_unwired_client()
 
 
 def _watch_driver(module: ModuleType) -> None:
