@@ -2,10 +2,10 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from itertools import count
+from functools import lru_cache
+from random import Random
 from typing import Any
 
 from hypothesis import strategies as st
@@ -20,7 +20,8 @@ from sagaharness.model.values import one_or_many
 from sagaharness.strategies.guides import REMEMBERED, GraphGuide, RunGuide
 from sagaharness.strategies.openings import Probed
 
-PAUSES = st.booleans()
+DICE = st.randoms(note_method_calls=False, use_true_random=False)
+"""Hypothesis shrinks its choices as any others, but spends no examples on copying one over another."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,15 +72,15 @@ def fault_plans(
     @st.composite
     def plans(draw: st.DrawFn) -> Plan:
         plan: list[Fault] = []
-        state, pick = guide.start, partial(_pick, draw, count())
-        while len(plan) < max_faults and (fault := pick(next_faults(state, len(plan) >= min_faults))):
-            plan.append(pick(variants(state, fault)))
+        state, dice = guide.start, draw(DICE)
+        while len(plan) < max_faults and (fault := _pick(next_faults(state, len(plan) >= min_faults), dice)):
+            plan.append(_pick(variants(state, fault), dice))
             state = after(state, plan[-1])
         for _ in range(max_pauses):
             pauses = guide.pauses(state)
-            if not (pauses and draw(PAUSES)):
+            if not (pauses and dice.choice((False, True))):
                 break
-            plan.append(replace(pick(Choice(tuple(pauses))), drawn=True))
+            plan.append(replace(_pick(Choice(tuple(reversed(pauses))), dice), drawn=True))
             state = after(state, plan[-1])
         return tuple(plan)
 
@@ -107,21 +108,10 @@ def _choice(offered: list[Any]) -> Choice:
     return Choice((*options, _choice(seldom)) if seldom else tuple(options))
 
 
-def _pick(draw: st.DrawFn, turns: Iterator[int], option: Any) -> Any:
+def _pick(option: Any, dice: Random) -> Any:
     while type(option) is Choice:
-        position = draw(_positions(len(option.options), next(turns))) if len(option.options) > 1 else 0
-        option = option.options[position if isinstance(position, int) else 0]
+        option = dice.choice(option.options) if len(option.options) > 1 else option.options[0]
     return option
-
-
-@lru_cache(REMEMBERED)
-def _positions(length: int, turn: int) -> st.SearchStrategy[object]:
-    """In place of 0 stands a strategy that is never drawn from, and is another at each turn.
-
-    Hypothesis tells lists apart only by the strategies in them. Between lists that it takes for alike it copies
-    draws, which here gives plans that it has had already, and takes as long as all the rest of drawing.
-    """
-    return st.sampled_from([st.tuples(*[st.none()] * turn), *range(1, length)])
 
 
 def _guide(source: Graph | Probed, events: tuple[Any, ...]) -> GraphGuide | RunGuide:

@@ -82,7 +82,11 @@ class Services:
                 call.error = value
             else:
                 call.result = value
-                if scheduler.tracing and (type(value) in (dict, list, set) or is_dataclass(value)):
+                if (
+                    scheduler.tracing
+                    and value is not None
+                    and (type(value) in (dict, list, set) or is_dataclass(value))
+                ):
                     call.returned = copied(value, read_only=True)
             if self.injector.holds:
                 self.injector.notice(call.name)

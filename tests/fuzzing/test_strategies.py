@@ -69,6 +69,16 @@ def test_a_failure_shrinks_and_prints_as_python(source):
     assert eval(f"dict({printed}", {"Order": Order, "Fault": Fault})["plan"] == finding.plan
 
 
+@pytest.mark.parametrize("start", range(5))
+def test_a_fault_that_plays_no_part_is_shrunk_away(start):
+    def is_slow(plan):
+        return any((fault.kind, fault.target) == ("slow", "courier.do") for fault in plan)
+
+    options = settings(QUICK, max_examples=1000, phases=[Phase.generate, Phase.shrink])
+    plan = find(fault_plans(GRAPH), is_slow, settings=options, random=Random(start))
+    assert plan == (Fault.slow("courier.do"),)
+
+
 @SOURCES
 def test_bounds_and_filters(source):
     plans = sample(fault_plans(source, min_faults=1, max_faults=2, faults=["error"], targets=["card", "stock.undo"]))
