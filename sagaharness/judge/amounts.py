@@ -24,31 +24,32 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
     if not committed or committed.keys() != baseline.committed or any(each.excused for each in outcomes):
         return
     steps = [
-        (outcome.wanted.get(step.action, []), baseline.standing.get((instance, step.action), []))
+        (step, outcome.wanted.get(step.action, []), baseline.standing.get((instance, step.action), []))
         for instance, outcome in committed.items()
         for step in ledger.graph.steps
         if step.kind != "best_effort"
     ]
-    has_same_steps = all(len(effects) == len(usual) for effects, usual in steps)
-    for effects, usual in steps:
-        if effects and effects[0].step.varies:
-            yield from () if ledger.evidence.has_invariants else _other_total(effects, usual, ledger)
-        elif has_same_steps and any(_hides_its_amounts(each, ledger, baseline.history) for each in effects):
-            totals = _totals(effects, usual, ledger)
-            if paths := [path for path, pair in totals.items() if not isclose(*pair)]:
-                yield Unknown("other_number", effects[-1].call, paths=paths)
-    for name, state in ledger.history.final.items() if has_same_steps else ():
+    recounted = {step.action for step, effects, usual in steps if len(effects) != len(usual)}
+    for step, effects, usual in steps:
+        if step.varies and effects and not ledger.evidence.has_invariants:
+            yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
+        elif not (step.varies or recounted) and any(_hides_amounts(each, ledger, baseline.history) for each in effects):
+            paths = [path for path, pair in _totals(effects, usual, ledger).items() if not isclose(*pair)]
+            yield from [Unknown("other_number", effects[-1].call, paths=paths)] if paths else ()
+    if recounted:
+        return
+    for name, state in ledger.history.final.items():
         if state != baseline.history.final[name] and not _was_varied(name, ledger):
             yield from _other_state(name, ledger, baseline.history)
-    if has_same_steps and ledger.history.reads_clock:
+    if ledger.history.reads_clock:
         yield from _other_answers(ledger, baseline.history)
 
 
-def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Iterator[Unknown]:
-    """A step that varies may be dearer. If it is split further, or falls short, some argument must add up."""
+def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, may_be_less: bool) -> Iterator[Unknown]:
+    """A step that varies may be dearer, or cheaper for want of another step. Otherwise some argument must add up."""
     totals = _totals(effects, usual, ledger).values()
-    is_suspect = any(len(effects) > len(usual) or abs(ours) < abs(theirs) for ours, theirs in totals)
-    if is_suspect and not any(isclose(*pair) for pair in totals):
+    falls_short = not may_be_less and any(abs(ours) < abs(theirs) for ours, theirs in totals)
+    if totals and (falls_short or len(effects) > len(usual)) and not any(isclose(*pair) for pair in totals):
         yield Unknown("other_total", effects[-1].call)
 
 
@@ -67,7 +68,7 @@ def _totals(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Tot
     return totals
 
 
-def _hides_its_amounts(effect: Effect, ledger: Ledger, usual: History) -> bool:
+def _hides_amounts(effect: Effect, ledger: Ledger, usual: History) -> bool:
     """Whether it is for another item, and no `state` shows it but by values that the run with no fault lacks."""
     if ledger.is_usual(effect.call) or not all(map(is_opaque, effect.remaining)):
         return False

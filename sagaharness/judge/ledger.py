@@ -8,7 +8,7 @@ from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import Evidence, Rerun
 from sagaharness.judge.matching import Aim, Matcher
 from sagaharness.judge.serial_orders import serial_orders
-from sagaharness.model.arguments import Path, differences, is_positional, request_of
+from sagaharness.model.arguments import Path, differences, has_key_of, is_positional, request_of
 from sagaharness.model.call import Call
 from sagaharness.model.changes import net_change, numbers, set_off
 from sagaharness.model.graph import Graph
@@ -144,7 +144,9 @@ class Ledger:
             retries = aimed or self.effects_of(self.matcher.with_retries(aim.tries, list(self.by_call)))
             taken += self._reversed_by(landing, retries)
             if not aim.fits and taken:
-                self.aims[undo] = Aim([call for effect in taken for call in effect.calls], unlike=aim.unlike)
+                self.aims[undo] = Aim(
+                    [call for effect in taken for call in effect.calls], unlike=self.aims[undo].unlike
+                )
         elif not aim.fits and (standing or not any(map(self.shows, aim.tries))):
             self.strays.append(undo)
         for effect in taken:
@@ -163,7 +165,9 @@ class Ledger:
         others = [each for each in rest if set_off(each.remaining, change, wholly=True)]
         if not (taken or others):  # It may have moved the effect on, as from held to released.
             taken = [each for each in own(aimed) if not each.undone]
-        if not taken and (self.aims[undo].fits or not others):
+        if not taken and (named := [each.call for each in others if has_key_of(undo, each.call)]):
+            self.aims[undo] = self.matcher.aim(undo, named)  # Its other arguments fit another try only by chance.
+        elif not taken and (self.aims[undo].fits or not others):
             self.extras.append((undo, next((effect for effect in aimed if effect.undone), None)))
         return taken + others
 

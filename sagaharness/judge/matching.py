@@ -64,10 +64,10 @@ class Matcher:
                     own = earlier.get(step.action, [])
                     tries += self._likeliest(own, call) if len(own) > 1 and not step.match else own
                 is_plain = len(tries) == 1 and _plainly_agree(tries[0], call)
-                aims[call] = Aim(tries, is_plain) if is_plain or not tries else self._aim(call, tries)
+                aims[call] = Aim(tries, is_plain) if is_plain or not tries else self.aim(call, tries)
         return aims
 
-    def _aim(self, undo: Call, tries: list[Call]) -> Aim:
+    def aim(self, undo: Call, tries: list[Call]) -> Aim:
         if undo.handle is not None:
             tries = [each for each in tries if undo.handle is each.result or undo.handle is each.handle] or tries
         unlike = {action: self._differences(action, undo) for action in tries}
@@ -80,7 +80,7 @@ class Matcher:
             aim = self._points_elsewhere(closest, undo) or aim
         # Only by fitting it can an undo be for another instance's try. To be the closest is not enough.
         own = [each for each in tries if each.instance == undo.instance]
-        return aim if aim.fits or own == tries else self._aim(undo, own) if own else Aim(own, fits=False)
+        return aim if aim.fits or own == tries else self.aim(undo, own) if own else Aim(own, fits=False)
 
     def _likeliest(self, tries: list[Call], undo: Call) -> list[Call]:
         """If some tries have the undo's very values, no other is closer. That spares a loop from comparing them all."""

@@ -134,6 +134,10 @@ def references(value: Any, skipped: Collection[Any] = ()) -> set[Hashable]:
     return {reference(held) for held in scalars if held is not None and type(held) is not bool}
 
 
+def has_key_of(undo: Call, action: Call) -> bool:
+    return action.key is not None and reference(find_key(action.step.key or "", undo.args)) == reference(action.key)
+
+
 def find_key(name: str, args: Mapping[str, Any], depth: int = 2) -> Any:
     """The idempotency key: an argument, or a field of one (a request object, a dict of headers)."""
     if name in args:

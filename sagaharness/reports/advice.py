@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sagaharness.judge.judgement import Judgement
 from sagaharness.judge.violation import Violation
 from sagaharness.kernel.timers import SECOND
-from sagaharness.model.arguments import find_key, request_of
+from sagaharness.model.arguments import has_key_of, request_of
 from sagaharness.model.call import Call
 from sagaharness.model.cause import trigger_of
 from sagaharness.model.history import History
@@ -200,6 +200,12 @@ class _Adviser:
             return self._across_a_restart(call, undo)
         if self.trigger == "cancellation":
             return self._cancelled(undo)
+        if call.seen == "ok" and (last_undo := self._turned_back_before(call)):
+            text = (
+                f"The saga sent {call.name} after {last_undo.name}, and never undid it. Once it rolls back, it must "
+                "start no more work: stop the tasks that are still running, and let no late reply move it forward."
+            )
+            return Advice(text, "forward in a rollback")
         if self.judgement.escalated:
             text = f"The saga escalated without trying {undo}. Escalating is for what it cannot mend: run the undos."
             return self._in_the_handling(failed, "escalation", text)
@@ -240,6 +246,14 @@ class _Adviser:
         if undo is None:
             text += f" The graph names no undo for {call.name}: write one or, if it may stay, say kind='best_effort'."
         return self._in_the_handling(cause, "undos", text)
+
+    def _turned_back_before(self, call: Call) -> Call | None:
+        """The last undo before this action, if nothing failed after it and the run did not commit all the same."""
+        own = [each for each in self.history.calls if each.instance == call.instance]
+        undos = [each for each in own if each.endpoint.role == "undo"]
+        has_failed = any(each.tick > call.tick and (each.fault or each.seen != "ok") for each in own)
+        is_rolled_back = undos and undos[-1].tick < call.tick and not self.judgement.outcomes[call.instance].committed
+        return undos[-1] if is_rolled_back and not has_failed else None
 
     def _after_waiting(self) -> str:
         timeouts = (each for each in self.exceptions if issubclass(each.kind, TimeoutError))
@@ -359,7 +373,7 @@ class _Adviser:
         undo = self.violation.other
         fact = f"{self.narrator.describe(undo)} was accepted, and left the state as shown. " if undo else ""
         text = "Fix its arguments, or the participant; if the difference is harmless, leave it out of `state`."
-        if undo and call.key is not None and find_key(call.step.key or "", undo.args) == call.key:
+        if undo and has_key_of(undo, call):
             text += " It has the key of its action: if the service takes that for a repeat, give it one of its own."
         return Advice(fact + text, f"undo in vain of {call.name}")
 

@@ -95,6 +95,14 @@ def test_a_step_that_varies_and_falls_short_is_a_question(a, order, usual, inste
     assert ["invariant" in question.fix for question in report.questions] == [True] * (verdict != "passed")
 
 
+def test_a_step_that_varies_may_be_cheaper_for_want_of_an_optional_one():
+    def start(_, a, b):
+        a.do(item="x", amount=85 if tried(b.do, 1) else 60)
+
+    steps = Step("b.do", "b.undo", optional=True), Step("a.do", "a.undo", varies=True)
+    assert saga(start, *steps, a=watched()).explore(faults="error", targets="b")
+
+
 def test_a_step_that_varies_may_change_what_a_later_step_moves():
     class Card(Service):
         def capture(self):

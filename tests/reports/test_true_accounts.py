@@ -330,3 +330,47 @@ def test_an_undo_in_vain_that_has_the_key_of_its_action_is_pointed_out(key):
 
     harness = saga(start, Step("a.do", "a.undo", key="key"), B, a=watched(Deaf))
     assert ("the key of its action" in found(harness, Fault.error("b.do")).findings[0].advice) == (key == "k1")
+
+
+@pytest.mark.parametrize("refused", [2, 3])
+def test_an_undo_with_the_key_of_one_try_and_the_amount_of_another_has_the_wrong_amount(refused):
+    class Account:
+        def __init__(self):
+            self.held, self.billed = 0, set()
+
+        def do(self, ref, cents):
+            self.billed.add(ref)
+            self.held += cents
+
+        def undo(self, ref, cents):
+            self.held -= cents * (ref in self.billed)
+
+    def start(order, a):
+        try:
+            for ref, cents in ("r1", 35), ("r2", 33), ("r3", 33):
+                a.do(ref, cents)
+        except Exception:
+            for ref in "r3", "r2", "r1":
+                a.undo(ref, 33)
+
+    harness = saga(start, Step("a.do", "a.undo", key="ref"), a=watched(Account))
+    [finding] = found(harness, Fault.error("a.do", occurrence=refused)).findings
+    assert finding.message.endswith("a.do(ref='r1', cents=35): they differ in cents")
+
+
+def test_a_retry_that_outlived_the_rollback_is_not_said_to_have_gone_on_as_if_it_had_worked():
+    async def patiently(call):
+        try:
+            await call()
+        except TimeoutError:
+            await asyncio.sleep(5)
+            await call()
+
+    async def start(order, a, b):
+        try:
+            await asyncio.gather(a.do(), patiently(b.do))
+        except Refused:
+            await b.undo()
+
+    [finding] = report_of(start, Fault.error("a.do"), Fault.lost_request("b.do")).findings
+    assert finding.advice.startswith("The saga sent b.do after b.undo, and never undid it.")
