@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from math import isclose
 
 from sagaharness.judge.effect import Effect
-from sagaharness.judge.evidence import OTHER_SEED, OTHER_START, Baseline
+from sagaharness.judge.evidence import Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
@@ -33,9 +34,8 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
     for step, effects, usual in steps:
         if step.varies and effects and not ledger.evidence.has_invariants:
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
-        elif not (step.varies or recounted) and any(_hides_amounts(each, ledger, baseline.history) for each in effects):
-            paths = [path for path, pair in _totals(effects, usual, ledger).items() if not isclose(*pair)]
-            yield from [Unknown("other_number", effects[-1].call, paths=paths)] if paths else ()
+        elif not (step.varies or recounted):
+            yield from _other_numbers(effects, usual, ledger)
     if recounted:
         return
     for name, state in ledger.history.final.items():
@@ -68,11 +68,19 @@ def _totals(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Tot
     return totals
 
 
-def _hides_amounts(effect: Effect, ledger: Ledger, usual: History) -> bool:
-    """Whether it is for another item, and no `state` shows it but by values that the run with no fault lacks."""
-    if ledger.is_usual(effect.call) or not all(map(is_opaque, effect.remaining)):
+def _other_numbers(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Iterator[Unknown]:
+    """Where no `state` shows the amounts, every argument must add up."""
+    if any(_hides_amounts(each, ledger) for each in effects if not ledger.is_usual(each.call)):
+        totals = _totals(effects, usual, ledger)
+        if paths := [path for path, pair in totals.items() if not isclose(*pair)]:
+            yield Unknown("other_number", effects[-1].call, paths=paths)
+
+
+def _hides_amounts(effect: Effect, ledger: Ledger) -> bool:
+    """Whether no `state` shows it, or only by values without parts that the run with no fault does not leave."""
+    if not (ledger.baseline and all(map(is_opaque, effect.remaining))):
         return False
-    words = list(contents(usual.final.get(effect.call.endpoint.participant or "")))
+    words = list(contents(ledger.baseline.history.final.get(effect.call.endpoint.participant or "")))
     return not effect.states or any(part[-1] not in words for part, by in effect.remaining.items() if by > 0)
 
 
@@ -94,9 +102,8 @@ def _other_state(participant: str, ledger: Ledger, usual: History) -> Iterator[U
         if odd and evidence.ends_otherwise(participant, history, final, lambda leaf, _: reference(leaf) in told):
             yield Unknown("other_effect", odd[-1])
     elif (new := _amounts(participant, history)) != (old := _amounts(participant, usual)):
-        rerun = evidence.rerun(OTHER_START) if history.drew else None
-        steady = new & _amounts(participant, rerun) if rerun else new  # A time in the state is no amount.
-        if not steady <= old or new.total() != old.total():
+        extra = evidence.steady(set(new - old), partial(_amounts, participant)) if history.drew else new - old
+        if extra or new.total() != old.total():
             calls = [each.call for each in ours or theirs]
             odd = [call for call in calls if call.endpoint.role != "undo" and not ledger.is_usual(call)]
             yield Unknown("other_amounts", (odd or calls)[-1])
@@ -120,13 +127,10 @@ def _other_answers(ledger: Ledger, usual: History) -> Iterator[Unknown]:
         if list(map(ledger.item, ours)) != list(map(ledger.item, theirs)):
             continue
         for call, twin in zip(ours, theirs, strict=True):
-            is_late = call.step.required and call.micros != twin.micros and not call.step.varies
-            new = _answer(call) - _answer(twin) - set(leaves(comparable(call.args), None)) if is_late else set()
-            for which in OTHER_START, OTHER_SEED:
-                if new and (rerun := ledger.evidence.rerun(which)):  # A time or a random id is no news.
-                    new &= set().union(*map(_answer, rerun.by_name.get(call.name, ())))
-            if new:
-                yield Unknown("other_answer", call)
+            if call.step.required and call.micros != twin.micros and not call.step.varies:
+                new = _told([call]) - _told([twin]) - set(leaves(comparable(call.args), None))
+                if ledger.evidence.steady(new, partial(_answers_to, call.name)):
+                    yield Unknown("other_answer", call)
 
 
 def _steps_at(participant: str | None, history: History) -> list[Call]:
@@ -134,5 +138,9 @@ def _steps_at(participant: str | None, history: History) -> list[Call]:
     return [call for call in calls if call.endpoint.step and not call.endpoint.is_stub]
 
 
-def _answer(call: Call) -> set[Hashable]:
-    return set(leaves(comparable(call.result), None))
+def _answers_to(name: str, history: History) -> set[Hashable]:
+    return _told(history.by_name.get(name, ()))
+
+
+def _told(calls: Sequence[Call]) -> set[Hashable]:
+    return set(leaves(comparable([call.result for call in calls]), None))

@@ -20,6 +20,8 @@ def escalations(instance: int, ledger: Ledger) -> dict[Hashable, list[int]]:
 
 def escalated_at(instance: int, ledger: Ledger) -> int:
     """When it last escalated, leaving out what it also does with no fault; or 0."""
+    if not (ledger.history.escalations or ledger.graph.escalation_call in ledger.history.by_name):
+        return 0
     sent, usual = escalations(instance, ledger), ledger.baseline.items if ledger.baseline else {}
     return max([0, *[ticks[-1] for item, ticks in sent.items() if len(ticks) > usual.get((instance, item), 0)]])
 

@@ -1,7 +1,7 @@
 """What other runs have shown: the run with no fault, and reruns of this one with one thing changed."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -87,12 +87,17 @@ class Evidence:
         if extra.total() != missing.total():
             return True
         lacking = set(map(reference, missing))
-        unexplained = [leaf for leaf in extra if not is_id(leaf, lacking)]
-        for which in (OTHER_START, OTHER_SEED) if history.drew else ():
-            if unexplained and (rerun := self.rerun(which)):
-                steady = set(leaves(rerun.final[participant], initial))
-                unexplained = [leaf for leaf in unexplained if leaf in steady]
+        unexplained = {leaf for leaf in extra if not is_id(leaf, lacking)}
+        if history.drew:
+            unexplained = self.steady(unexplained, lambda rerun: leaves(rerun.final[participant], initial))
         return bool(unexplained)
+
+    def steady(self, values: set[Hashable], read: Callable[[History], Iterable[Hashable]]) -> set[Hashable]:
+        """Those that `read` also finds with another start and another seed, and so are no times or random ids."""
+        for which in OTHER_START, OTHER_SEED:
+            if values and (rerun := self.rerun(which)):
+                values = values.intersection(read(rerun))
+        return values
 
     def is_drawn(self, value: Any) -> bool:
         """Whether the value came from the run's clock or randomness."""

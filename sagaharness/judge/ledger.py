@@ -144,9 +144,8 @@ class Ledger:
             retries = aimed or self.effects_of(self.matcher.with_retries(aim.tries, list(self.by_call)))
             taken += self._reversed_by(landing, retries)
             if not aim.fits and taken:
-                self.aims[undo] = Aim(
-                    [call for effect in taken for call in effect.calls], unlike=self.aims[undo].unlike
-                )
+                tries = [call for effect in taken for call in effect.calls]
+                self.aims[undo] = Aim(tries, unlike=self.aims[undo].unlike)
         elif not aim.fits and (standing or not any(map(self.shows, aim.tries))):
             self.strays.append(undo)
         for effect in taken:

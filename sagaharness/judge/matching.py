@@ -1,8 +1,8 @@
 """Decide, by their arguments, which tries of an action an undo is aimed at."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
 
 from sagaharness.judge.evidence import OTHER_SEED, Evidence
 from sagaharness.model.arguments import (
@@ -20,10 +20,11 @@ from sagaharness.model.changes import is_number
 from sagaharness.model.graph import Graph
 from sagaharness.model.history import History
 from sagaharness.model.undoing import holds
-from sagaharness.model.values import ATOMS, hashable
+from sagaharness.model.values import ATOMS, hashable, only_atoms
 
 
-class Aim(NamedTuple):
+@dataclass(slots=True)
+class Aim:
     tries: Sequence[Call]
     """Those that the undo fits or, if it fits none, the closest."""
     fits: bool = True
@@ -173,7 +174,5 @@ class Matcher:
 
 def _plainly_agree(action: Call, undo: Call) -> bool:
     """The common case, decided without a look inside any value."""
-    for name, value in undo.args.items():
-        if name not in action.args or type(value) not in ATOMS or action.args[name] != value:
-            return False
-    return not action.step.match
+    is_flat = only_atoms(map(type, undo.args.values()))
+    return is_flat and undo.args.items() <= action.args.items() and not action.step.match
