@@ -14,6 +14,7 @@ from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
 from sagaharness.model.changes import amounts, changes_at, is_opaque, leaves, net_change
 from sagaharness.model.history import History, Landing
+from sagaharness.model.messages import name_of
 from sagaharness.model.values import comparable
 
 Totals = dict[Path, tuple[float, float]]
@@ -36,13 +37,10 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
         elif not (step.varies or recounted):
             yield from _other_numbers(effects, usual, ledger)
-    if recounted:
-        return
-    for name, state in ledger.history.final.items():
+            yield from _other_answers(effects, usual, ledger, baseline.history) if step.required else ()
+    for name, state in () if recounted else ledger.history.final.items():
         if state != baseline.history.final[name] and not _was_varied(name, ledger):
             yield from _other_state(name, ledger, baseline.history)
-    if ledger.history.reads_clock:
-        yield from _other_answers(ledger, baseline.history)
 
 
 def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, may_be_less: bool) -> Iterator[Unknown]:
@@ -120,22 +118,22 @@ def _amounts(participant: str, history: History) -> Counter[float]:
     return Counter(round(each, 6) for each in amounts(net_change(_binding_changes(participant, history), history)))
 
 
-def _other_answers(ledger: Ledger, usual: History) -> Iterator[Unknown]:
-    """With no `state`: a fake that was sent the usual steps, only later, and had something else to say to one."""
-    for name in dict.fromkeys(call.endpoint.participant for call in usual.calls if not call.endpoint.stateful):
-        ours, theirs = _steps_at(name, ledger.history), _steps_at(name, usual)
-        if list(map(ledger.item, ours)) != list(map(ledger.item, theirs)):
+def _other_answers(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, base: History) -> Iterator[Unknown]:
+    """With no `state`, an answer that the run with no fault never gets may be a refusal."""
+    for call, twin in zip((each.call for each in effects), usual, strict=True):
+        if call.endpoint.stateful or call.endpoint.is_stub or call.result is twin.result:
             continue
-        for call, twin in zip(ours, theirs, strict=True):
-            if call.step.required and call.micros != twin.micros and not call.step.varies:
-                new = _told([call]) - _told([twin]) - set(leaves(comparable(call.args), None))
-                if ledger.evidence.steady(new, partial(_answers_to, call.name)):
-                    yield Unknown("other_answer", call)
+        new = _told([call]) - _told(usual) - set(leaves(comparable(call.args), None))
+        # After other calls, or another instance's, the fake may hand out other ids.
+        if call.micros == twin.micros or _steps_at(call, ledger.history, ledger) != _steps_at(call, base, ledger):
+            new = {each for each in new if each is None or isinstance(each, bool | tuple)}
+        if ledger.evidence.steady(new, partial(_answers_to, call.name)):
+            yield Unknown("other_answer", call)
 
 
-def _steps_at(participant: str | None, history: History) -> list[Call]:
-    calls = (each.call for each in history.landings if each.call.endpoint.participant == participant)
-    return [call for call in calls if call.endpoint.step and not call.endpoint.is_stub]
+def _steps_at(call: Call, history: History, ledger: Ledger) -> list[Hashable]:
+    calls = (each.call for each in history.landings if each.call.endpoint.participant == call.endpoint.participant)
+    return [ledger.item(each) for each in calls if each.endpoint.step]
 
 
 def _answers_to(name: str, history: History) -> set[Hashable]:
@@ -143,4 +141,6 @@ def _answers_to(name: str, history: History) -> set[Hashable]:
 
 
 def _told(calls: Sequence[Call]) -> set[Hashable]:
-    return set(leaves(comparable([call.result for call in calls]), None))
+    """The values in their answers and, each in a tuple, what kind of answer they got."""
+    kinds = {(name_of(call.result) if call.endpoint.is_command else type(call.result),) for call in calls}
+    return {*kinds, *leaves(comparable([call.result for call in calls]), None)}

@@ -24,7 +24,7 @@ WORDING = {
         "If its answer is a failure, write Step({step!r}, ..., fails_with=...). If it is meant, write varies=True.",
     ),
     "other_answer": (
-        "A run committed in which {call} came later than with no fault, and got another answer.",
+        "A run committed in which {call} got another answer than with no fault.",
         "With no state, that may be a refusal, as when a hold has expired, or only a detail.",
         "If it is a refusal, write Step({step!r}, ..., fails_with=...). If not, give {participant!r} a state.",
     ),

@@ -95,6 +95,50 @@ def test_with_no_state_another_answer_to_a_later_call_is_a_question(answer, verd
     assert theatre(Answering, None).explore(max_faults=1, raises=False).verdict == verdict
 
 
+@dataclass
+class Granted:
+    number: int
+
+
+@dataclass
+class Denied:
+    number: int
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        (True, False, "inconclusive"),
+        ("r1", None, "inconclusive"),
+        ({"ok": True, "id": 7}, {"ok": False, "id": 8}, "inconclusive"),
+        (Granted(7), Denied(7), "inconclusive"),
+        ({"ok": True, "id": 7}, {"ok": True, "id": 8}, "passed"),
+        (Granted(7), Granted(8), "passed"),
+        ("r1", "r2", "passed"),
+    ],
+)
+def test_with_no_state_a_second_try_may_get_another_id_but_no_other_kind_of_answer(first, second, verdict):
+    class Seats:
+        answer = first
+
+        def hold(self, booking):
+            return self.answer
+
+        def release(self, booking):
+            self.answer = second
+
+    def buy(booking, seats):
+        try:
+            seats.hold(booking)
+        except Exception:
+            seats.release(booking)
+            seats.hold(booking)
+
+    graph = CompensationGraph(Step("seats.hold", undo="seats.release"))
+    harness = SagaHarness(start=buy, graph=graph, participants={"seats": Seats})
+    assert harness.explore("b1", faults="error", targets="seats.hold", max_faults=1, raises=False).verdict == verdict
+
+
 def test_nor_is_an_id_that_the_participant_hands_out():
     class Numbering(Theatre):
         def __init__(self):
