@@ -130,7 +130,7 @@ def variations(
             if len(tries) > fault.occurrence and (retry := tries[fault.occurrence]).tick > frontier:
                 outage = replace(fault, times=OUTAGE)
                 yield with_fault_at(plan, position, outage), retry.tick
-                if _could_hang(fault, tries[fault.occurrence - 1]):
+                if _could_hang(fault, tries[fault.occurrence - 1], history):
                     yield with_fault_at(plan, position, replace(outage, after=LAST)), retry.tick
         if (
             fault.times == OUTAGE
@@ -152,10 +152,11 @@ def variations(
                 yield with_fault_at(plan, position, replace(wait.fault, after=after)), tick
 
 
-def _could_hang(fault: Fault, call: Call) -> bool:
+def _could_hang(fault: Fault, call: Call, history: History) -> bool:
     """Whether a lost call failed at once, though each try might as well have used up a deadline of the saga's own."""
     is_lost = fault.does.caller == "timeout" and fault.form is None
-    return is_lost and call.contested and not (call.expired or call.endpoint.is_command)
+    has_timer = call.contested and not (history.waits or history.delays)  # What another fault holds is no deadline.
+    return is_lost and has_timer and not (call.expired or call.endpoint.is_command)
 
 
 def moments(wait: Wait, history: History, keep: KeepTimings = ends_of_rows) -> list[tuple[Moment, int]]:
