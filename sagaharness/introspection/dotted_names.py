@@ -23,6 +23,8 @@ def _paths_in(code: CodeType) -> Iterator[tuple[tuple[str, ...], bool]]:
     path, imported, is_updated = list[str](), set[str](), False
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval
+        if operation.startswith("LOAD_FAST") and type(name) is tuple:
+            name = name[-1]  # From Python 3.13, one instruction may load two.
         if operation == "IMPORT_NAME":
             imported.add(name.partition(".")[0])
         if operation in VARIABLES or (operation.startswith("LOAD_FAST") and name in imported):
