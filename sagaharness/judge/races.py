@@ -37,8 +37,8 @@ class Serializability:
         return violation.kind == "incomplete" and call is not None and call.instance in self.overwritten
 
     def is_serial(self) -> bool:
-        """Whether the run is itself one instance after another."""
-        return not (self.history.instances_overlap or self.orders.has_rival_events)
+        """Whether the run is itself one instance after another, on one replica."""
+        return not (self.history.instances_overlap or self.orders.has_rival_events or self.history.is_spread)
 
     def violation(self) -> Violation | None:
         if not self.committed:

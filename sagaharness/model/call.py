@@ -37,6 +37,8 @@ class Endpoint:
     """Whether a command's handler is known to give no reply."""
     can_lose_reply: bool = False
     """For the store: whether this call can take effect and still report failure, as on a database server."""
+    hides_answer: bool = False
+    """Whether the saga reads more than the call's `result`, as it does the rows behind a cursor."""
 
     def forms(self, kind: FaultKind, call: Call) -> Sequence[str | None]:
         """The ways in which a fault of this kind can reach the saga. A search tries each; None is the usual one."""

@@ -237,6 +237,11 @@ class History:
             busy_until = max(busy_until, call.landed)
         return False
 
+    @property
+    def is_spread(self) -> bool:
+        """Whether the events from outside went to more than one replica."""
+        return self.replicas > 1 and len({each.replica for each in self.deliveries if each.origin == "outside"}) > 1
+
     def own_occurrence(self, target: Call | Delivery) -> int:
         """Its number among the calls or events of its name that belong to its instance."""
         alike = self.by_name[target.name] if isinstance(target, Call) else self.deliveries

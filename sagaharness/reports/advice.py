@@ -138,6 +138,8 @@ class _Adviser:
                 f"What {conflict.earlier.name} told the saga was out of date by {conflict.later.name}. "
                 "Have the participant check and write in one step, or hold a lock that all replicas share."
             )
+        elif self.history.is_spread and not (self.history.pauses or self.history.instances_overlap):
+            text = "Each replica went by what it keeps in memory, which the other had outdated. Keep that in the store."
         else:
             text = "The work of two instances or replicas can come in this order. Make it safe, or take a lock."
         return self._about(call, "race", text)

@@ -63,5 +63,7 @@ def race_clues(history: History, violation: Violation, describe: Callable[[Call]
     elif history.may_race and not history.pauses and len(history.instances) > 1:
         if history.instances_overlap:
             yield "It needs no pause: the instances overlap by themselves, while one of them waits."
+        elif history.is_spread and violation.kind == "race":
+            yield "It needs two replicas: the instances ran one after another, and would end otherwise on one."
         else:
             yield "It needs no race: the instances ran one after another."

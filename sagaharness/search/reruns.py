@@ -46,6 +46,7 @@ def in_turns(recipe: Recipe, which: Rerun, history: History) -> History:
     script = [Together((item,), groups[at]) if at in groups else item for at, item in enumerate(history.script)]
 
     def play(simulation: Simulation) -> None:
+        simulation.injector.is_sticky = True  # Or it would share the bug of a cache that each replica keeps.
         for fault in which.faults:
             simulation.injector.arm(replace(fault, drawn=True))  # In this order, its call may not come.
         for turn in which.turns:

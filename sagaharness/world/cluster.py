@@ -103,7 +103,7 @@ class Cluster:
 
     def _next_host(self) -> Host:
         """They take turns, so that what one keeps in memory is not there for the next event. A busy one is skipped."""
-        turn = 0 if self.pauses and self.pauses.is_sticky else self._turn
+        turn = 0 if self.injector.is_sticky else self._turn
         in_turn = self.hosts[turn:] + self.hosts[:turn]
         host = min(in_turn, key=lambda host: (host.process.backlog is not None, host.waiting is not None))
         self._turn = host.replica + 1

@@ -28,6 +28,7 @@ _refused = ContextVar("refused", default=False)
 @dataclass(eq=False, kw_only=True)
 class StatementRoute(Route):
     kind: type["DatabaseConnection"]
+    hides_answer: bool = True
 
     def failure(self, call: Call) -> Exception:
         return self.kind.refusal(f"{self.name} failed")

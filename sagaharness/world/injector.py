@@ -41,6 +41,8 @@ class Injector:
         self.armed: dict[str, list[Fault]] = {}
         self.pauses: list[Fault] = []
         """Those that are yet to hold something."""
+        self.is_sticky = False
+        """Whether each event goes to the first replica that is idle, and not to the next in turn."""
         self.holds: list[Hold] = []
         self._first_tries: dict[Fault, Call] = {}
         self.hurry_to = 0

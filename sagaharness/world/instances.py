@@ -71,7 +71,7 @@ class Instances:
     def behind(self, call: Call) -> int:
         """The instance that caused the call or, for a recovery's or a relay's, the one that it names."""
         if (cause := CURRENT.get()) is not None:
-            return self._relayed_for(call, cause) if call.endpoint.step else cause
+            return cause if call.endpoint.role in ("read", "store") else self._relayed_for(call, cause)
         if (named := self._named_by(references(call.args))) is not None:
             LAST_NAMED.set(named)
         return self.current
@@ -100,8 +100,10 @@ class Instances:
         for value in call.args.values():
             if type(value) is type(name) and value == name:
                 return cause  # The common case, decided without a look inside any value.
-        reads = [each.result for each in self.history.calls if each.endpoint.step is None and each.result is not None]
+        reads = [each for each in self.history.calls if each.endpoint.step is None]
         if not reads or (values := references(call.args)) & self._name(cause):
             return cause
-        read = values & references(reads)
+        read = values & references([each.result for each in reads])
+        if any(each.endpoint.hides_answer for each in reads):
+            read |= values - self._event(cause)
         return next((other for other in range(len(self.all)) if read & self._name(other)), cause)

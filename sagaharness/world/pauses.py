@@ -51,7 +51,6 @@ class Pauses:
         self.scheduler, self.history = injector.scheduler, injector.history
         self.not_begun: deque[Job] = deque()
         self.held: list[Held] = []
-        self.is_sticky = False
         self._brief: deque[Held] = deque()
         self._arrivals: defaultdict[str, defaultdict[int | None, int]] = defaultdict(lambda: defaultdict(int))
         for earlier in self.history.calls:
@@ -152,7 +151,7 @@ class Pauses:
         history.pauses.append(pause := Pause(fault, point, host.replica if host else None, scheduler.now))
         self.held.append(held := Held(pause, host))
         if fault.form == STICKY:
-            self.is_sticky = True
+            self.injector.is_sticky = True
             self._end(held)
             return None
         if fault.after is None:

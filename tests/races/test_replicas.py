@@ -1,5 +1,7 @@
 """Any event may go to any replica, also to the one that had the last."""
 
+import sqlite3
+
 import pytest
 
 from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, SetupError, Step, together
@@ -84,3 +86,79 @@ def test_a_busy_replica_is_skipped_even_so():
 def test_a_pause_has_no_other_form(options):
     with pytest.raises(SetupError, match='one form, "sticky"'):
         Fault.pause("o1", **options)
+
+
+class Account:
+    def __init__(self):
+        self.balance = 100
+
+    def read(self):
+        return self.balance
+
+    def write(self, order_id, balance):
+        self.balance = balance
+
+
+class Teller:
+    def __init__(self, account):
+        self.account = account
+
+    def run(self, order_id):
+        self.account.write(order_id, self.account.read() - 10)
+
+
+class CachingTeller(Teller):
+    balance = None
+
+    def run(self, order_id):
+        self.balance = (self.balance or self.account.read()) - 10
+        self.account.write(order_id, self.balance)
+
+
+@pytest.mark.parametrize(
+    ("saga", "replicas", "kinds"), [(CachingTeller, 2, ["race"]), (CachingTeller, 1, []), (Teller, 2, [])]
+)
+def test_a_cache_goes_stale_though_no_two_orders_overlap(saga, replicas, kinds):
+    report = SagaHarness(
+        saga,
+        graph=CompensationGraph(Step("account.write", kind="pivot")),
+        participants={"account": Participant(Account, state=Account.read)},
+        replicas=replicas,
+    ).explore("o1", "o2", "o3", max_faults=0, raises=False)
+    assert [finding.kind for finding in report.findings] == kinds
+    assert ("It needs two replicas" in str(report)) == bool(kinds)
+    assert bool(report) != bool(kinds)
+
+
+def outbox():
+    database = sqlite3.connect(":memory:", isolation_level=None)
+    database.execute("CREATE TABLE outbox (order_id TEXT PRIMARY KEY)")
+    return database
+
+
+class Post:
+    def __init__(self):
+        self.sent = []
+
+    def send(self, order_id):
+        self.sent.append(order_id)
+
+
+@pytest.mark.parametrize(("claims", "kinds"), [(True, set()), (False, {"not_idempotent"})])
+def test_a_row_that_one_order_relays_for_another_is_the_others(claims, kinds):
+    def place(order_id, store, card, post):
+        card.take(order_id)
+        store.execute("INSERT INTO outbox VALUES (?)", (order_id,))
+        for (found,) in store.execute("SELECT order_id FROM outbox").fetchall():
+            if store.execute("DELETE FROM outbox WHERE order_id = ?", (found,)).rowcount or not claims:
+                post.send(found)
+
+    report = SagaHarness(
+        start=place,
+        store=outbox,
+        graph=CompensationGraph(Step("card.take", kind="pivot"), Step("post.send", kind="retriable")),
+        participants={"card": Service, "post": Participant(Post, state=lambda post: post.sent)},
+        replicas=2,
+    ).explore(together("o1", "o2"), max_faults=0, raises=False)
+    assert {finding.kind for finding in report.findings} == kinds
+    assert bool(report) != bool(kinds)
