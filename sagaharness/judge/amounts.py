@@ -12,7 +12,7 @@ from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts, changes_at, is_opaque, leaves, net_change
+from sagaharness.model.changes import amounts, changes_at, is_amount, is_opaque, leaves, net_change
 from sagaharness.model.history import History, Landing
 from sagaharness.model.messages import name_of
 from sagaharness.model.values import comparable
@@ -36,7 +36,7 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
         if step.varies and effects and not ledger.evidence.has_invariants:
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
         elif not (step.varies or recounted):
-            yield from _other_numbers(effects, usual, ledger)
+            yield from _other_numbers(effects, usual, ledger, baseline.history)
             yield from _other_answers(effects, usual, ledger, baseline.history) if step.required else ()
     for name, state in () if recounted else ledger.history.final.items():
         if state != baseline.history.final[name] and not _was_varied(name, ledger):
@@ -59,27 +59,33 @@ def _totals(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Tot
     ids = set().union(*(ledger.matcher.handed[each.call] for each in ledger.effects if each.tick < calls[-1].tick))
     ours, theirs = ([pair for call in each for pair in ledger.numbers_in(call)] for each in (calls, usual))
     totals = {}
-    for path in sorted({path for path, _ in theirs}):
+    for path in sorted({path for path, _ in ours + theirs}):
         new, old = (Counter(number for at, number in each if at == path) for each in (ours, theirs))
         if new != old and not (new - old and ids.issuperset(map(reference, new - old))):
             totals[path] = sum(map(float, new.elements())), sum(map(float, old.elements()))
     return totals
 
 
-def _other_numbers(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Iterator[Unknown]:
-    """Where no `state` shows the amounts, every argument must add up."""
-    if any(_hides_amounts(each, ledger) for each in effects if not ledger.is_usual(each.call)):
-        totals = _totals(effects, usual, ledger)
-        if paths := [path for path, pair in totals.items() if not isclose(*pair)]:
-            yield Unknown("other_number", effects[-1].call, paths=paths)
+def _other_numbers(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, base: History) -> Iterator[Unknown]:
+    """Where no `state` shows the amounts, the arguments must hold the usual ones."""
+    odd = [each for each in effects if not ledger.is_usual(each.call) and not any(map(is_amount, each.remaining))]
+    if not odd:
+        return
+    paths, name = list(_totals(effects, usual, ledger)), odd[0].call.endpoint.participant or ""
+    if all(_shows_by_words(each, base) for each in odd):
+        # The `state` decides, unless it ends otherwise and leaves out a number that the event asked for.
+        asked = references(base.events) if ledger.history.final[name] != base.final[name] else ()
+        wanted = {path for call in usual for path, number in ledger.numbers_in(call) if reference(number) in asked}
+        paths = [path for path in paths if path in wanted]
+    if paths:
+        yield Unknown("other_number", odd[-1].call, paths=paths)
 
 
-def _hides_amounts(effect: Effect, ledger: Ledger) -> bool:
-    """Whether no `state` shows it, or only by values without parts that the run with no fault does not leave."""
-    if not (ledger.baseline and all(map(is_opaque, effect.remaining))):
-        return False
-    words = list(contents(ledger.baseline.history.final.get(effect.call.endpoint.participant or "")))
-    return not effect.states or any(part[-1] not in words for part, by in effect.remaining.items() if by > 0)
+def _shows_by_words(effect: Effect, usual: History) -> bool:
+    """Whether a `state` shows it by rows, or by values such as a status that the run with no fault also leaves."""
+    words = list(contents(usual.final.get(effect.call.endpoint.participant or "")))
+    added = (part for part, by in effect.remaining.items() if by > 0)
+    return bool(effect.states) and all(not is_opaque(part) or part[-1] in words for part in added)
 
 
 def _was_varied(participant: str, ledger: Ledger) -> bool:

@@ -93,6 +93,13 @@ def is_opaque(part: Part) -> bool:
     return part[-2:-1] == (object,)
 
 
+def is_amount(part: Part) -> bool:
+    """Whether it is a number, or a row that holds one."""
+    if part[-2:-1] == (list,):
+        return bool(numbers(part[-1]))
+    return not is_opaque(part) and part[-1:] not in ((dict,), (list,))
+
+
 def amounts(change: Change) -> Iterator[float]:
     """The sizes of a change, whatever they are filed under: 40 on one card is as much as 40 on another."""
     for part, amount in change.items():

@@ -30,7 +30,7 @@ WORDING = {
     ),
     "other_number": (
         "A run committed with another {listed} in {call} than the run with no fault has.",
-        "No state shows its amounts, so that may be a wrong amount, a dearer fallback, or only the number of a try.",
+        "No state shows that number, so that may be a wrong amount, a dearer fallback, or only the number of a try.",
         f"Fix the saga; or write {IGNORE} if it is no amount, and varies=True if it is meant.",
     ),
     "other_total": (

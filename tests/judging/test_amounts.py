@@ -116,9 +116,36 @@ def test_a_step_that_varies_may_change_what_a_later_step_moves():
     assert saga(start, *steps, a=watched(Card), b=Participant()).explore(targets="b", max_faults=1)
 
 
-def test_the_usual_numbers_in_another_mix_are_other_amounts():
+def test_a_number_that_only_the_fallback_has_is_a_question():
+    assert "ignore=['fee']" in asked(retrying({"item": "x", "amount": 40}, {"item": "y", "amount": 40, "fee": 3}))[1]
+
+
+@pytest.mark.parametrize("state", [set, lambda held: dict.fromkeys(held, "held")], ids=["rows", "statuses"])
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "passed"), (2, "inconclusive")])
+def test_a_state_that_leaves_out_the_amount_of_the_event_does_not_hide_another(state, factor, verdict):
+    def start(total, a):
+        tried(partial(a.do, "visa", total, key=1), 1) or a.do("amex", total * factor, key=2)
+
+    fake = Participant(Service, state=lambda service: state(service.held))
+    assert asked(saga(start, A, event=40, a=fake))[0] == verdict
+
+
+def test_a_best_effort_step_that_failed_is_no_other_amount_of_a_fallback():
+    class Tips(Service):
+        def tip(self, amount):
+            self.held["tip"] = amount
+
+    def start(_, a):
+        tried(partial(a.do, "visa", 40), 1) or a.do("amex", 40)
+        tried(partial(a.tip, 5), 1)
+
+    assert saga(start, A, Step("a.tip", kind="best_effort"), a=watched(Tips)).explore(faults="error")
+
+
+@pytest.mark.parametrize("instead", [[30, 30], [20, 20]])
+def test_the_usual_numbers_or_their_sum_in_another_mix_are_other_amounts(instead):
     def start(_, a, b):
-        for item, amount in zip("xy", [10, 30] if tried(b.offer, 1) else [30, 30], strict=True):
+        for item, amount in zip("xy", [10, 30] if tried(b.offer, 1) else instead, strict=True):
             a.do(item=item, amount=amount)
 
     [question] = saga(start, A, b=Participant()).explore(targets="b", max_faults=1, raises=False).questions
