@@ -3,9 +3,9 @@
 import gc
 import sys
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache, partial
+from itertools import chain
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, Self
 
@@ -49,8 +49,10 @@ class ThreadIdentity:
     def __init__(self, scheduler: Scheduler, thread: Any) -> None:
         self.threads, self.thread = scheduler.local(Threads), thread
         self.ident = thread._ident = FIRST_IDENT + scheduler.next_serial()
-        self._put_away: dict[int, tuple[threading.local, dict[str, Any]]] = {}
-        """By id, since a subclass may have no hash: each local, and the side of it that is not in use."""
+        self._locals: dict[int, threading.local] = {}
+        """By id, since a subclass may have no hash."""
+        self._sides: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        """Of each of those: the data that it shows, and the data that is put away."""
 
     @uninterrupted
     def __enter__(self) -> Self:
@@ -70,31 +72,31 @@ class ThreadIdentity:
             RUNNING_THREADS[self.ident] = self.thread
         else:
             del RUNNING_THREADS[self.ident]
-        for local, _ in self._put_away.values():
-            self._swap_local(local)
+        for shown, put_away in self._sides:
+            if shown or put_away:
+                _exchange(shown, put_away)
 
     @uninterrupted
     def separate_locals(self, work: object) -> None:
         """Give this thread its own side of each `threading.local` that the work or a module holds."""
-        for local in *_within_reach(work), *_in_modules(len(sys.modules)):
-            if _is_local(local) and id(local) not in self._put_away:
-                self._put_away[id(local)] = local, {}
-                self._swap_local(local)
+        for local in *_locals_among(_within_reach(work)), *_in_modules(len(sys.modules)):
+            if id(local) not in self._locals:
+                self._locals[id(local)] = local
+                shown, put_away = vars(local), dict[str, Any]()
+                self._sides.append((shown, put_away))
+                _exchange(shown, put_away)
                 try:
                     type(local).__init__(local)
                 except TypeError:  # It was given arguments, which cannot be had again.
-                    vars(local).update(self._put_away[id(local)][1])
-
-    def _swap_local(self, local: threading.local) -> None:
-        data = vars(local)
-        theirs = self._put_away[id(local)][1]
-        self._put_away[id(local)] = local, data.copy()
-        data.clear()
-        data.update(theirs)
+                    shown.update(put_away)
 
 
-def _is_local(value: object) -> bool:
-    return issubclass(type(value), threading.local) and value is not real_thread
+def _exchange(one: dict[str, Any], other: dict[str, Any]) -> None:
+    kept = one.copy()
+    one.clear()
+    one.update(other)
+    other.clear()
+    other.update(kept)
 
 
 @lru_cache(maxsize=1)
@@ -104,7 +106,8 @@ def _in_modules(module_count: int) -> list[Any]:
     values = [value for module in filter(is_users, modules.values()) for value in list(vars(module).values())]
     packages = {_origin(value).partition(".")[0] for value in values}
     libraries = [module for name, module in modules.items() if name.partition(".")[0] in packages]
-    return _locals_among(values, depth=2) + [local for module in libraries for local in _in_library(module)]
+    found = _locals_among(values, depth=2) + [local for module in libraries for local in _in_library(module)]
+    return list({id(local): local for local in found}.values())
 
 
 @cache
@@ -120,28 +123,26 @@ def _origin(value: Any) -> str:
     return str((value if kind is FunctionType or issubclass(kind, type) else kind).__module__)
 
 
-def _locals_among(values: list[Any], depth: int) -> list[Any]:
+def _locals_among(values: list[Any], depth: int = 0) -> list[Any]:
     """And in their attributes, read past any `__getattr__`, so that a lazy proxy stays lazy."""
-    found, attributes = list(filter(_is_local, values)), list[Any]()
+    found = [each for each in values if issubclass(type(each), threading.local) and each is not real_thread]
+    attributes: list[Any] = []
     for value in {id(each): each for each in values if type(each) is not ModuleType}.values() if depth else ():
         with suppress(AttributeError, TypeError):
             attributes += list(object.__getattribute__(value, "__dict__").values())
     return found + _locals_among(attributes, depth - 1) if attributes else found
 
 
-def _within_reach(work: object) -> Iterator[Any]:
-    yield work
+def _within_reach(work: object) -> list[Any]:
     if isinstance(work, partial):
-        for part in work.func, *work.args:
-            yield from _within_reach(part)
-    elif type(work) is MethodType:
-        yield from getattr(work.__self__, "__dict__", {}).values()
-        yield from _within_reach(work.__func__)
-    elif type(work) is FunctionType:
-        yield from work.__globals__.values()
-        for value in gc.get_referents(*work.__closure__ or ()):
-            yield value
-            yield from getattr(value, "__dict__", {}).values() if is_users(type(value)) else ()
+        return [value for part in (work.func, *work.args) for value in _within_reach(part)]
+    if type(work) is MethodType:
+        return [*getattr(work.__self__, "__dict__", {}).values(), *_within_reach(work.__func__)]
+    if type(work) is not FunctionType:
+        return [work]
+    held = gc.get_referents(*work.__closure__ or ())
+    attributes = (getattr(value, "__dict__", {}).values() for value in held if is_users(type(value)))
+    return [*work.__globals__.values(), *held, *chain.from_iterable(attributes)]
 
 
 registry.add(
