@@ -1,6 +1,6 @@
 """A run that commits must do so with the amounts and the answers of the run with no fault, or the user is asked."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from math import isclose
@@ -12,7 +12,7 @@ from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts, changes_at, is_amount, is_opaque, leaves, net_change
+from sagaharness.model.changes import amounts, changes_at, is_amount, is_opaque, leaves, net_change, numbers
 from sagaharness.model.history import History, Landing
 from sagaharness.model.messages import name_of
 from sagaharness.model.values import comparable
@@ -37,6 +37,7 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
         elif not (step.varies or recounted):
             yield from _other_numbers(effects, usual, ledger, baseline.history)
+            yield from _other_values(effects, usual, ledger, baseline.history)
             yield from _other_answers(effects, usual, ledger, baseline.history) if step.required else ()
     for name, state in () if recounted else ledger.history.final.items():
         if state != baseline.history.final[name] and not _was_varied(name, ledger):
@@ -79,6 +80,36 @@ def _other_numbers(effects: list[Effect], usual: Sequence[Call], ledger: Ledger,
         paths = [path for path in paths if path in wanted]
     if paths:
         yield Unknown("other_number", odd[-1].call, paths=paths)
+
+
+def _other_values(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, base: History) -> Iterator[Unknown]:
+    """What the event asked for, such as an address, may give way only to a choice that the saga was offered."""
+    odd = [each for each in effects if not ledger.is_usual(each.call)]
+    if not odd:
+        return
+    call, history = odd[-1].call, ledger.history
+    if odd[-1].states and history.final[name := call.endpoint.participant or ""] == base.final[name]:
+        return
+    ours, theirs = (_texts_in(calls, ledger) for calls in ([each.call for each in effects], usual))
+    asked, offered = references(base.events), _offered(call, history)
+    dropped = [name for name in theirs if (theirs[name] - ours[name]) & asked]
+    if paths := [(name,) for name in dropped if not set() < ours[name] - theirs[name] <= offered]:
+        yield Unknown("other_value", call, paths=paths)
+
+
+def _texts_in(calls: Sequence[Call], ledger: Ledger) -> defaultdict[str, set[Hashable]]:
+    found = defaultdict[str, set[Hashable]](set)
+    for name, value in (pair for call in calls for pair in ledger.item(call)[1]):
+        found[name] |= references(value) - references(numbers(value))
+    return found
+
+
+def _offered(call: Call, history: History) -> set[Hashable]:
+    """What the saga was told before this call. After a mere crash, it has no reason to choose anew from what it had."""
+    told = [each for each in history.calls if 0 < each.seen_tick < call.tick]
+    if all(fault.does.caller == "crash" for fault in history.fired):
+        return references([each.result for each in told if each.endpoint.role != "store"])
+    return references([*(each.event for each in history.deliveries), *(each.result for each in told)])
 
 
 def _shows_by_words(effect: Effect, usual: History) -> bool:

@@ -33,6 +33,11 @@ WORDING = {
         "No state shows that number, so that may be a wrong amount, a dearer fallback, or only the number of a try.",
         f"Fix the saga; or write {IGNORE} if it is no amount, and varies=True if it is meant.",
     ),
+    "other_value": (
+        "A run committed with another {listed} in {call} than the event asked for.",
+        "Nothing that the saga was told calls for that, so it is either a slip or a fallback of its own.",
+        f"Fix the saga; or write {VARIES} if it is meant.",
+    ),
     "other_total": (
         "A run committed in which the calls of {call} do not add up to the same as with no fault.",
         "With varies=True and no invariant, nothing would notice if that were too much or too little.",
