@@ -66,7 +66,7 @@ def _really_stands(effect: Effect, ledger: Ledger, residues: Residues) -> bool:
 
 
 def _why_left(effect: Effect) -> tuple[str, Call | None] | None:
-    if all(undo.fault and undo.fault.kind == "crash_before" for undo in effect.undos):
+    if not effect.was_undo_sent:
         return None
     landed = [undo for undo in effect.undos if undo.took_effect]
     if not landed or (landed[-1].landed < effect.tick < effect.undos[-1].tick):

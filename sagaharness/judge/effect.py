@@ -29,6 +29,11 @@ class Effect:
     def calls(self) -> list[Call]:
         return [landing.call for landing in self.landings]
 
+    @property
+    def was_undo_sent(self) -> bool:
+        """One that a crash kept from leaving does not count, so a recovery may still go forward."""
+        return bool(self.undos) and any(not undo.fault or undo.fault.kind != "crash_before" for undo in self.undos)
+
     @cached_property
     def remaining(self) -> Change:
         """The part of its change that no undo has taken back."""

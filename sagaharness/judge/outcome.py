@@ -22,7 +22,7 @@ class Outcome:
         self.wanted: dict[str, list[Effect]] = {}
         """By action, the effects that stand, and that the saga has not tried to undo."""
         for effect in standing:
-            if not (effect.undos or effect.is_partial):
+            if not (effect.was_undo_sent or effect.is_partial):
                 self.wanted.setdefault(effect.call.name, []).append(effect)
         lacking = (step.action for step in ledger.graph.steps if step.required and not self.is_done(step))
         self.missing = next(lacking, None)
@@ -59,7 +59,7 @@ class Outcome:
             if len(wanted) > 1 and (usual := self.usual(wanted[0].step)):
                 surplus.update(sorted(wanted, key=lambda each: bool(each.confirmed))[:-usual])
         for effect in standing:
-            if effect.undos or effect.is_partial or effect in surplus:
+            if effect.was_undo_sent or effect.is_partial or effect in surplus:
                 yield effect, "surplus" if effect in surplus and effect.confirmed else "not_undone"
             elif not (effect.confirmed or self.excused):
                 step = effect.step

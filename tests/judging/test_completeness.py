@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from sagaharness import Fault, Participant, Step
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step
 from tests.judging.kit import (
     TICKET,
     Refused,
@@ -309,3 +309,14 @@ def test_an_action_that_is_sent_after_its_undo_and_changes_nothing_was_fenced_of
 
     assert kinds_under(saga(start, A, B, a=watched(IgnoresLateActions))) == []
     assert kinds_under(saga(start, A, B, a=watched(Unfenced))) == ["incomplete"]
+
+
+@pytest.mark.parametrize(("crash", "kinds"), [(Fault.crash_before, []), (Fault.crash_after, ["incomplete"])])
+def test_a_recovery_may_go_forward_if_no_undo_has_left(crash, kinds):
+    def start(order, a, b):
+        a.do(item=order)
+        tried(lambda: b.do(item=order), 1) or a.undo(item=order)
+
+    graph = CompensationGraph(Step("a.do", "a.undo"), Step("b.do", kind="pivot"))
+    harness = SagaHarness(start=start, recover=lambda b: b.do(item="o1"), store=dict, graph=graph, events=["o1"])
+    assert kinds_under(harness, Fault.error("b.do"), crash("a.undo")) == kinds
