@@ -7,6 +7,7 @@ from typing import Any
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.violation import Violation
 from sagaharness.kernel.exception_trace import Line
+from sagaharness.model.arguments import request_of
 from sagaharness.model.call import Call
 from sagaharness.model.history import History
 
@@ -38,9 +39,17 @@ def _unanswered(instance: int, history: History, committed: bool, all_undone: bo
         if not (fault and endpoint.is_command and endpoint.replies and call.instance == instance):
             continue
         lost = fault.kind == "lost_request" or (fault.kind == "lost_reply" and call.result is not None)
-        if lost and not _may_go_unanswered(call, history, committed, all_undone):
+        if lost and not (_was_overtaken(call, history) or _may_go_unanswered(call, history, committed, all_undone)):
             yield Violation("stuck", "no_timeout", call)
             return
+
+
+def _was_overtaken(command: Call, history: History) -> bool:
+    """Whether the answer to an equal command came after this one's sender had begun, and so answers both."""
+    began = (each.tick for each in history.deliveries if each.replica == command.replica and each.tick < command.tick)
+    since = max([*began, *(tick for tick, _, _ in history.restarts)], default=0)
+    answered = (each.call for each in history.deliveries if each.tick > since and each.call)
+    return any(each.name == command.name and request_of(each) == request_of(command) for each in answered)
 
 
 def _may_go_unanswered(command: Call, history: History, committed: bool, all_undone: bool) -> bool:

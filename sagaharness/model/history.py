@@ -224,9 +224,12 @@ class History:
 
     @property
     def instances_overlap(self) -> bool:
-        """Whether one made a call between the first and the last of another."""
+        """Whether one made a call between the first and the last of another, or while another was paused."""
         if not self.calls:
             return False
+        for point, end in ((each.point, each.end) for each in self.pauses if isinstance(each.point.at, Call)):
+            if any(point.tick <= call.tick <= end and call.instance != point.instance for call in self.calls):
+                return True
         instance, busy_until, done = self.calls[0].instance, 0, set()
         for call in self.calls:
             if call.instance != instance:

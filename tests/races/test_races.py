@@ -287,3 +287,28 @@ def test_a_pause_can_hold_the_event_that_starts_an_instance(events):
     assert harness.run(BOTH).instances["o2"].committed
     with pytest.raises(SetupError, match=r"Did you mean 'shelf\.take'"):
         harness.inject(Fault.pause("shelf.tak"))
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_an_instance_that_is_paused_before_its_first_call_has_begun(is_shared):
+    class Bank(dict):
+        def ping(self):
+            pass
+
+        def pay(self, account):
+            self[account] = 10
+
+    class Payer:
+        def __init__(self, bank):
+            self.bank = bank
+
+        def run(self, account):
+            self.account = account
+            self.bank.ping()
+            self.bank.pay(self.account if is_shared else account)
+
+    graph, bank = CompensationGraph(Step("bank.pay", kind="pivot")), Participant(Bank, state=dict)
+    harness = SagaHarness(Payer, graph=graph, participants={"bank": bank}, replicas=1)
+    harness.inject(Fault.pause("bank.ping"))
+    harness.run(together("a", "b"))
+    assert bool(harness.findings()) == is_shared

@@ -162,3 +162,34 @@ def test_a_row_that_one_order_relays_for_another_is_the_others(claims, kinds):
     ).explore(together("o1", "o2"), max_faults=0, raises=False)
     assert {finding.kind for finding in report.findings} == kinds
     assert bool(report) != bool(kinds)
+
+
+class Table(dict):
+    def load(self, order_id):
+        return self.get(order_id)
+
+    def save(self, order_id, status):
+        self[order_id] = status
+
+
+class Resender:
+    def __init__(self, store, bus):
+        self.store, self.bus = store, bus
+
+    def handle(self, event):
+        status = self.store.load(event["id"])
+        if event["type"] == "Charged":
+            self.store.save(event["id"], "done")
+        elif status != "done":
+            self.bus.publish("Charge", key=event["id"])
+
+
+@pytest.mark.parametrize(("lost", "kinds"), [(1, []), (2, ["stuck"])])
+def test_a_spare_copy_needs_no_answer_once_its_twin_has_one(lost, kinds):
+    charge = Step("Charge", kind="pivot", key="key", returns={"type": "Charged", "id": "o1"})
+    harness = SagaHarness(Resender, store=Table, graph=CompensationGraph(charge), replicas=2, correlate="id")
+    # The paused copy leaves last.
+    harness.inject(Fault.pause("Charge"), Fault.lost_reply("Charge", occurrence=3 - lost, times=lost))
+    run = harness.run(together({"type": "Placed", "id": "o1"}, {"type": "Nudged", "id": "o1"}))
+    assert len([call for call in run.calls if call.name == "Charge"]) == 2
+    assert [finding.kind for finding in harness.findings()] == kinds
