@@ -2,9 +2,11 @@
 
 from collections.abc import Coroutine, Generator
 from datetime import datetime, timedelta
+from numbers import Number
 from typing import Any
 
 from sagaharness.kernel.timers import Timer, micros
+from sagaharness.model.errors import SetupError
 from sagaharness.model.messages import Command, name_of
 from sagaharness.model.values import Uncopied
 from sagaharness.world.world import World
@@ -74,6 +76,8 @@ class Bus(Uncopied):
         if isinstance(delay, datetime):
             delay = delay.timestamp() - world.now.timestamp()
         seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
+        if not isinstance(seconds, Number):
+            world.scheduler.abort(SetupError(f"{delay!r} is not a delay. Write bus.schedule(seconds, event)."))
         arguments = event, "timer", None, world.instances.current if world.history.instances else None
         return Scheduled(world.scheduler.call_later(micros(seconds), world.outside, world.deliver, *arguments))
 

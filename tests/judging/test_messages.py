@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from sagaharness import CompensationGraph, Fault, SagaHarness, Step
+from sagaharness import CompensationGraph, Fault, SagaHarness, SetupError, Step
 from tests.judging.kit import assert_broken, assert_sound, kinds_under
 
 AT_LEAST_ONCE = ["error", "duplicate", "slow", "late"]
@@ -222,3 +222,8 @@ def test_a_branch_that_was_given_up_and_lands_late_is_undone_even_if_the_run_com
 
     harness = SagaHarness(FallsBack, graph=CompensationGraph(step("a", optional=True), step("b")), events=["go"])
     assert kinds_under(harness, Fault.late("a")) == kinds
+
+
+def test_a_timer_with_its_arguments_swapped_says_so():
+    with pytest.raises(SetupError, match=r"'tick' is not a delay. Write bus.schedule\(seconds, event\)"):
+        SagaHarness(start=lambda bus: bus.schedule("tick", 30)).run()
