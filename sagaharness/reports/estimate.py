@@ -1,7 +1,6 @@
 """Tell the user, once and early, that a search will be long."""
 
 from collections.abc import Callable
-from time import perf_counter
 
 from sagaharness.reports.wording import counted
 
@@ -11,17 +10,19 @@ LONG = 60.0
 
 
 class Estimate:
-    def __init__(self, announce: Callable[[str], None], remedies: list[str], seconds_allowed: float) -> None:
-        self.announce, self.remedies = announce, remedies
+    def __init__(
+        self, announce: Callable[[str], None], remedies: list[str], seconds_allowed: float, clock: Callable[[], float]
+    ) -> None:
+        self.announce, self.remedies, self.clock = announce, remedies, clock
         self._is_due = seconds_allowed > LONG
-        self._began = perf_counter()
+        self._began = clock()
 
     def begin_level(self) -> None:
-        self._began = perf_counter()
+        self._began = self.clock()
 
     def review(self, depth: int, done: float, *, is_last: bool) -> None:
         """`done` is the part of this level's work that is behind."""
-        elapsed = perf_counter() - self._began
+        elapsed = self.clock() - self._began
         if not (self._is_due and done and elapsed >= SETTLED) or (left := elapsed * (1 - done) / done) < LONG:
             return
         self._is_due = False

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from time import perf_counter
 
 from sagaharness.kernel.timers import SECOND
 from sagaharness.model.fault import LONG_OUTAGE, MONTH, Fault, Plan, with_fault_at
@@ -26,6 +27,11 @@ class LongOutages:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._tries_needed: dict[Hashable, int | None] = {}
+        self._seconds = 0.0
+
+    def clock(self) -> float:
+        """It stands still during those tests. They come early and only once, so they say nothing of a search's pace."""
+        return perf_counter() - self._seconds
 
     def after(self, plan: Plan, history: History, frontier: int) -> Iterator[tuple[Plan, int]]:
         """For each outage of the plan that the saga outlasted, a longer one, if that could end another way."""
@@ -33,7 +39,9 @@ class LongOutages:
             if tick > frontier:
                 loop = fault.target, fault.does.caller, fault.form, stack
                 if loop not in self._tries_needed:
+                    began = perf_counter()
                     self._tries_needed[loop] = self._probe(plan, fault, history)
+                    self._seconds += perf_counter() - began
                 if tries := self._tries_needed[loop]:
                     yield with_fault_at(plan, plan.index(fault), replace(fault, times=tries, lasting=MONTH)), tick
 

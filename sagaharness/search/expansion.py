@@ -40,11 +40,13 @@ class Branch(NamedTuple):
     """Its share of the second faults, if those are sampled."""
     sites: Sequence[str] = ()
     """Where it is to be paired with all of them even so."""
+    places: int = 1
+    """How many calls past the frontier no fault has struck yet."""
 
     @property
     def weight(self) -> int:
         """In step with its work: the places at which a fault can still be added, times the length of a run."""
-        places = len(self.sites) + 2 * self.share if self.share else max(self.ticks - self.frontier, 0) + 1
+        places = len(self.sites) + 2 * self.share if self.share else self.places
         return places * (self.ticks + 1)
 
 
@@ -205,7 +207,9 @@ class Expansion:
 
     def _keep(self, plan: Plan, frontier: int, history: History) -> None:
         likeness = likeness_of(plan[-1], frontier, history) if self.level.leads_to_pairs else None
-        self.children.append(Branch(plan, frontier, history.tick, outline=outline(history), likeness=likeness))
+        places = 1 + sum(call.tick > frontier and not call.fault for call in history.calls)
+        branch = Branch(plan, frontier, history.tick, outline=outline(history), likeness=likeness, places=places)
+        self.children.append(branch)
 
     def _timings(self, is_new_ground: bool, fault: Fault, timings: list[Timing]) -> list[Timing]:
         if self.share:

@@ -36,7 +36,9 @@ class Explorer:
         self.tally = Tally()
         self.budget = Budget(limits.max_runs, limits.max_seconds)
         self._progress = Progress(sys.stderr)
-        self._estimate = Estimate(self._announce, _remedies(limits), self.budget.max_seconds)
+        self._estimate = Estimate(
+            self._announce, _remedies(limits), self.budget.max_seconds, self.expander.outages.clock
+        )
 
     def explore(self, spread: Spread | None = None) -> Report:
         finished, stopped = -1, None
