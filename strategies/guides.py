@@ -122,6 +122,7 @@ def _on_action(step: Step) -> Iterator[Fault]:
     ] * 4
     yield from [Fault("partial", step.action)] * 8 * bool(step.partly)
     yield from (Fault(kind, step.action) for kind in DEPEND_ON_THE_HARNESS)
+    yield Fault("cancel", step.action, wait=1)
     yield from [Fault("duplicate", step.action)] * bool(step.key or step.idempotent)
     yield from (Fault("duplicate", reply) for reply in _replies(step) * 4)
 

@@ -107,11 +107,18 @@ class PlainHost(Host):
         self.own_entries, self.is_cancellable, self.restart_due = {}, False, False
         self.booting, self.has_died, self.recovery_due = True, True, False
 
+    def can_cancel(self, instance: int) -> bool:
+        return self._task_of(instance) is not None
+
     def cancel_instance(self, instance: int) -> None:
+        if task := self._task_of(instance):
+            task.cancel()
+
+    def _task_of(self, instance: int) -> asyncio.Task[Any] | None:
         for lane in self.lanes:
-            if lane.task and lane.current and lane.current.instance == instance:
-                lane.task.cancel()
-                return
+            if lane.task and not lane.task.done() and lane.current and lane.current.instance == instance:
+                return lane.task
+        return None
 
     def wake(self) -> bool:
         if is_due := self.recovery_due or self.restart_due:
@@ -212,6 +219,7 @@ class PlainHost(Host):
             kind: Any = type(value)
             if is_awaitable(kind):
                 lane.task, self.is_cancellable = start_task(value), True
+                self.world.wait_points.watch(delivery.instance or 0, lane.task)
                 value = wait_for(lane.task)
             is_final = type(value) in ATOMS or asyncio.isfuture(value)
             history.result = value if is_final else self._drive(value, publish=False)

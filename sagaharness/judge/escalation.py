@@ -32,6 +32,8 @@ def is_excused(instance: int, escalated: int, pivot: Effect | None, ledger: Ledg
         return True
     if any(pause.point.tick < escalated and pause.end_micros > pause.micros for pause in history.pauses):
         return True  # It stalled, or waited for one that had, for longer than it can answer for.
+    if any(point.tick < escalated and point.call.instance == instance for point in history.cancelled_waits):
+        return True
     calls = [call for call in history.calls if call.tick < escalated and call.instance == instance]
     failed = [call for call in calls if call.seen == "failed"]
     if any(_blocks(call, failed[0], pivot is not None and pivot.tick < call.tick, ledger) for call in failed):

@@ -71,7 +71,8 @@ class Outcome:
         history, call = self.ledger.history, effect.call
         if call.endpoint.is_command and (call.result is None or not history.reacts):
             return False  # There is no answer to wait for.
-        if is_needed and call.seen is None and (call.fault is None or call.fault.kind == "cancel"):
+        was_cancelled = any(each.call.instance == call.instance for each in history.cancelled_waits)
+        if is_needed and call.seen is None and (call.fault is None or call.fault.kind == "cancel" or was_cancelled):
             return False  # It was not awaited, or whoever called the saga stopped waiting.
         if not any(other.seen_tick > effect.tick and other.landed > effect.tick for other in history.calls):
             return True

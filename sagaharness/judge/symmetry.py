@@ -61,6 +61,7 @@ def after_pivot(outcome: Outcome, pivot: Effect) -> Iterator[Violation]:
 def by_another_instance(ledger: Ledger) -> Iterator[Violation]:
     """Nothing failed for an instance, and the rollback of another took back its effect."""
     troubled = {call.instance for call in ledger.history.calls if call.fault or call.seen == "failed"}
+    troubled.update(point.call.instance for point in ledger.history.cancelled_waits)
     for effect in ledger.effects:
         if effect.undo and effect.undo.instance in troubled and effect.call.instance not in troubled:
             yield Violation("asymmetric", "other_instance", effect.undo, effect.call)

@@ -6,10 +6,10 @@ import asyncio
 import sys
 from asyncio.events import _set_running_loop
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
-from typing import Any
+from typing import Any, Protocol
 from weakref import ref
 
 from sagaharness.kernel.process import Process, Uncaught
@@ -56,6 +56,13 @@ class _TimerHandle(asyncio.TimerHandle):
     timer: Timer
 
 
+class Watcher(Protocol):
+    def before_turn(self) -> None: ...
+
+    def after_turn(self, handles: Sequence[Any], is_quiet: bool) -> None:
+        """These callbacks have run. The loop `is_quiet` if no other is ready."""
+
+
 class VirtualLoop(asyncio.BaseEventLoop):
     """A `hosted` loop runs whenever it has work. Any other runs while its process drives it, as `asyncio.run` does."""
 
@@ -65,6 +72,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     _default_executor: Any
     _exception_handler: Any
     _task_factory: Any
+    watcher: Watcher | None = None
 
     def __init__(self, scheduler: Scheduler, process: Process, *, hosted: bool = False) -> None:
         super().__init__()
@@ -159,6 +167,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self._nap.cancel()
         if self.due or (self.scheduler.timers and self.scheduler.due_timer()):
             self._take_due()
+        if watcher := self.watcher:
+            watcher.before_turn()
+            handles = list(ready)
         for _ in range(len(ready)):
             handle = ready.popleft()
             if self.scheduler.closed:
@@ -171,6 +182,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
                     # On a hosted loop it is only its task's exception. It must not end the tests.
                     if self._driven:
                         raise
+        if watcher:
+            watcher.after_turn(handles, not (ready or self.due))
         if not (ready or self.due):
             self._turns = self._naps = 0
             return False

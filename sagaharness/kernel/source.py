@@ -4,8 +4,10 @@ import os
 import sys
 from asyncio import current_task
 from asyncio.events import _get_running_loop
+from collections.abc import Iterator
 from functools import lru_cache
 from types import FrameType, ModuleType
+from typing import Any
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -55,4 +57,28 @@ def line_in(frame: FrameType | None, owner: str = "user") -> str | None:
     """The innermost line of that owner's, from this frame outwards."""
     while frame is not None and owner_of(frame.f_code.co_filename) != owner:
         frame = frame.f_back
-    return frame and f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}"
+    return frame and _place(frame)
+
+
+def awaiting_lines(task: Any) -> tuple[str, ...]:
+    """The user's lines at which a task is suspended, outermost first."""
+    return tuple(_place(frame) for frame in _awaiting(task) if owner_of(frame.f_code.co_filename) == "user")
+
+
+def yields_by_itself(task: Any) -> bool:
+    """Whether the task has given up a turn with nothing to wait for, at the user's word and not a library's."""
+    if task.done() or task._fut_waiter is not None:
+        return False
+    owners = [owner_of(frame.f_code.co_filename) for frame in _awaiting(task)]
+    return [owner for owner in owners if owner != "system"][-1:] == ["user"]
+
+
+def _awaiting(task: Any) -> Iterator[FrameType]:
+    coroutine = task and task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def _place(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}"

@@ -45,6 +45,7 @@ class _Constructor:
         form: str | None = None,
         instance: Any = None,
         lasting: float | timedelta | None = None,
+        wait: int | None = None,
     ) -> Fault:
         if not isinstance(target, str | type):
             raise SetupError(f"A fault cannot aim at {target!r}. Give a call's name, or a command or event class.")
@@ -58,6 +59,7 @@ class _Constructor:
             form,
             name,
             seconds_in(lasting, "lasting"),
+            wait,
         )
 
 
@@ -76,6 +78,8 @@ class Fault:
     """The saga instance whose calls alone it counts: its key, its event, or an id that only its event holds."""
     lasting: float | None = None
     """Seconds from its first try, during which it strikes each try even beyond `times`."""
+    wait: int | None = None
+    """For a `cancel`: it spares the call, and strikes in this wait after it, counting from 1."""
     drawn: bool = field(default=False, compare=False)
     """Drawn by a strategy: it need not fire, and is skipped where a search would not try it."""
 
@@ -94,9 +98,17 @@ class Fault:
     def __post_init__(self) -> None:
         if self.kind not in KINDS and not self.is_pause:
             raise unknown_kind(self.kind)
-        for name, count in ("occurrence", self.occurrence), ("times", self.times):
-            if type(count) is not int or count < 1:
+        for name, count in ("occurrence", self.occurrence), ("times", self.times), ("wait", self.wait):
+            if (type(count) is not int or count < 1) and (name, count) != ("wait", None):
                 raise SetupError(f"A fault's {name} cannot be {count!r}. Give a whole number, counting from 1.")
+        if self.wait and (self.kind, self.times, self.after, self.form, self.lasting) != (
+            "cancel",
+            1,
+            None,
+            None,
+            None,
+        ):
+            raise SetupError("Only Fault.cancel takes wait=. Give it no other option but occurrence= and instance=.")
         if not (self.form is None or isinstance(self.form, str)):
             raise SetupError(f"A fault's form cannot be {self.form!r}. Give its name, as a string.")
         if self.form is not None and self.is_pause and (self.form != STICKY or self.after is not None):
@@ -131,6 +143,8 @@ class Fault:
             options.append(f"after={_quoted(self.after)}")
         elif self.after is not None:
             options.append('after=float("inf")' if self.after == LAST else f"after={self.after!r}".removesuffix(".0"))
+        if self.wait is not None:
+            options.append(f"wait={self.wait}")
         if self.lasting is not None:
             options.append(f"lasting={self.lasting!r}".removesuffix(".0"))
         if self.form is not None:

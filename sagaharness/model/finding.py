@@ -12,6 +12,8 @@ FindingKind = Literal[
 Verdict = Literal["passed", "failed", "inconclusive"]
 TRIED = "tried"
 SAMPLED, BEATS = "sampled", "beats"
+WAITS = "waits"
+"""In a call's row of the coverage: a cancellation in the waits that follow it."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class Entry:
     at: float
     """Virtual seconds since the run began."""
     role: str
-    """"action", "undo", "read", "store", "escalation", "event", "landing" (of a late call), "restart" or "pause"."""
+    """"action", "undo", "read", "store", "escalation", "event", "landing" (of a late call), "restart", "pause" or
+    "cancel" (in a wait)."""
     name: str
     text: str
     outcome: str = ""
@@ -145,7 +148,7 @@ class Result:
 
     @property
     def sampled(self) -> list[str]:
-        """What the search tried only some of: any of "beats", "pairs", "pauses" and "timings"."""
+        """What the search tried only some of: any of "beats", "pairs", "pauses", "timings" and "waits"."""
         return sorted({what for row in self.coverage.values() for what, reason in row.items() if reason == SAMPLED})
 
     def __bool__(self) -> bool:

@@ -1,6 +1,6 @@
 """All that happened in one run. The simulation writes it; the checks read it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -72,6 +72,21 @@ class Wait:
 
 
 @dataclass(slots=True, eq=False)
+class WaitPoint:
+    """A wait between calls, in which the saga could be cancelled. Only a cancellation takes up its tick."""
+
+    tick: int
+    micros: int
+    call: Call
+    number: int
+    """Among the waits of its instance since that call."""
+    site: Hashable
+    source: str | None
+    is_for_a_call: bool = False
+    fault: Fault | None = None
+
+
+@dataclass(slots=True, eq=False)
 class PausePoint:
     """A call that is about to be sent, or an event that is about to be delivered."""
 
@@ -138,6 +153,9 @@ class History:
         self.restarts: list[tuple[int, int, bool]] = []
         """The tick and time of each restart, and whether a crash caused it."""
         self.waits: list[Wait] = []
+        self.wait_points: list[WaitPoint] = []
+        self.waited_until = 0
+        """The time at which a timer last fired while the saga had not ended."""
         self.pauses: list[Pause] = []
         self.takeovers: list[int] = []
         """The ticks of the restarts that let one replica recover while another was paused."""
@@ -183,13 +201,19 @@ class History:
     def struck(self) -> set[Fault]:
         """The faults that took a call or an event, whether or not their moment ever came."""
         faults = [*(call.fault for call in self.calls), *(event.fault for event in self.deliveries)]
+        faults += (point.fault for point in self.wait_points)
         return set(filter(None, faults)) | {pause.fault for pause in self.pauses}
+
+    @property
+    def cancelled_waits(self) -> list[WaitPoint]:
+        return [point for point in self.wait_points if point.fault]
 
     @property
     def last_fault(self) -> Fault | None:
         """The one that began last."""
         struck = [(call.tick, call.fault) for call in self.calls if call.fault]
         struck += [(event.arrived, event.fault) for event in self.deliveries if event.fault]
+        struck += [(point.tick, point.fault) for point in self.wait_points if point.fault]
         in_order = dict.fromkeys(fault for _, fault in sorted(struck, key=lambda each: each[0]))
         return next(reversed(in_order), None)
 
@@ -255,6 +279,7 @@ class History:
         """The fault as one that counts only its own instance's calls, so that it strikes the same in any order."""
         struck: Call | Delivery | None = next((each for each in self.calls if each.fault == fault), None)
         struck = struck or next((each for each in self.deliveries if each.fault == fault), None)
+        struck = struck or next((each.call for each in self.wait_points if each.fault == fault), None)
         if struck is None or struck.instance is None or fault.instance is not None or len(self.instances) < 2:
             return fault
         return replace(fault, instance=name_at(struck.instance, self.instances), occurrence=self.own_occurrence(struck))

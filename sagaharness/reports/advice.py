@@ -334,20 +334,37 @@ class _Adviser:
         return f" With no crash, the next is {usual[len(steps)].name}, after {listed([each.name for each in steps])}."
 
     def _cancelled(self, undo: str | None) -> Advice:
+        since = self._fired_at()
         if self._was_rolling_back():
             text = "Run the whole rollback as one task under asyncio.shield: a shield for each call is not enough."
-            return Advice(f"The cancellation cut the rollback short. {text}", "shield")
-        since = self.history.fired.get(self.fault, 0) if self.fault else 0
+            return Advice(f"The cancellation cut the rollback short. {self._past_a_shield() or text}", "shield")
         fact = f"Once cancelled, the saga {self._instead_of(undo, since)}."
+        if wait := next((each for each in self.history.cancelled_waits if each.fault == self.fault), None):
+            text = "A cancellation can come in any wait: catch it there too, and undo each step that may stand."
+            return Advice(f"{fact} {text}", f"cancellation at {wait.source}")
         if self._sent_after(since) or any(
             each.handler and not issubclass(each.kind, Exception) for each in self.exceptions
         ):
             return Advice(f"{fact} A cancelled call still takes effect: undo each step that was begun.", "under way")
         return Advice(f"{fact} Catch asyncio.CancelledError, which is no Exception, and run the undos.", "cancellation")
 
+    def _fired_at(self) -> int:
+        return self.history.fired.get(self.fault, 0) if self.fault else 0
+
+    def _past_a_shield(self) -> str:
+        """What to do instead, if the cancellation came out of a shield that the saga has already."""
+        for raised in self.exceptions:
+            if raised.tick >= self._fired_at() and "shield(" in raised.origin.code:
+                return (
+                    f"The shield at {raised.origin.place} guards the work inside it, but the `await` still raises. "
+                    "Put all that must be done into that one task, and wait for it again until it has ended."
+                )
+        return ""
+
     def _was_rolling_back(self) -> bool:
         """Whether the last step that the saga had sent when the fault struck was an undo."""
-        sent = (call for call in self.history.calls if self.struck and call.tick <= self.struck.tick)
+        struck_at = self.struck.tick if self.struck else self._fired_at()
+        sent = (call for call in self.history.calls if call.tick <= struck_at)
         return [call.endpoint.role for call in sent if call.endpoint.step][-1:] == ["undo"]
 
     def _undo_failed(self, call: Call) -> Advice:
@@ -357,7 +374,8 @@ class _Adviser:
         if self.history.restarts and undo.tick < self.history.restarts[-1][0]:
             text = f"{undo.name} had not gone through when the saga restarted, and recovery did not send it again."
             return Advice(f"{text} Keep the undo on record until it is confirmed.", "recovery")
-        if self.trigger == "cancellation" and undo.fault == self.fault:
+        is_cut_short = undo.fault == self.fault or (self.struck is None and undo.tick < self._fired_at())
+        if self.trigger == "cancellation" and is_cut_short:
             return self._cancelled(undo.name)
         if not undo.fault and undo.landed:
             why = self.narrator.outcome(undo) + (f" ({undo.error})" if str(undo.error or "") else "")
@@ -404,8 +422,8 @@ class _Adviser:
             text = f"{step} had worked, and the saga undid it with {undo.name}. Go back only once it is sure that"
             return Advice(f"{text} the pivot has not taken effect, and never will.", "pivot in doubt")
         if self.trigger == "cancellation":
-            text = f"The saga was cancelled before {step} was done. Past the pivot, go on under asyncio.shield."
-            return Advice(text, "cancellation")
+            text = self._past_a_shield() or "Past the pivot, go on under asyncio.shield."
+            return Advice(f"The saga was cancelled before {step} was done. {text}", "cancellation")
         if restarts and not (tries and tries[-1].tick > restarts[-1][0]):
             text = f"After the restart the saga {self._instead_of(step, restarts[-1][0])}. Recovery must go forward."
             return Advice(text, "recovery")

@@ -25,6 +25,7 @@ def exceptions_of(judgement: Judgement) -> Sequence[Raised]:
     if judgement.raised is None:
         return list(_escaped(history))
     first = min((call.tick for call in history.calls if call.fault or call.seen == "failed"), default=0)
+    first = min([tick for tick in (first, *(point.tick for point in history.cancelled_waits)) if tick], default=0)
     return [raised for raised in judgement.raised if raised.tick >= first]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sagaharness.model.fault_kinds import KINDS
-from sagaharness.model.finding import TRIED
+from sagaharness.model.finding import TRIED, WAITS
 from sagaharness.model.graph import Graph
 from sagaharness.model.history import History
 from sagaharness.reports.masking import mask_text, printable
@@ -40,7 +40,7 @@ class Reach:
             direct = not call.endpoint.is_command and call.endpoint.role in ("action", "undo")
             grid[name] = {CALLED: TRIED} | dict.fromkeys(ALWAYS_SEARCHED if direct else (), NO_FAULT_TO_SPARE)
         for fault in history.fired:
-            grid.setdefault(fault.target, {})[fault.kind] = TRIED
+            grid.setdefault(fault.target, {})[WAITS if fault.wait else fault.kind] = TRIED
         self.add(grid)
 
     def gaps(self) -> Iterator[str]:

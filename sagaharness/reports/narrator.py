@@ -115,6 +115,9 @@ class Narrator:
                 entries.append(Entry(at, role, "restart", f"-- {self._restart(tick, subject)} --"))
             elif role == "event":
                 entries.append(replace(self._event(at, subject), lane=self._lane(subject)))
+            elif role == "cancel":
+                text, lane = "-- cancelled while it waits --", self._lane(subject.call)
+                entries.append(Entry(at, role, role, text, injected=role, source=subject.source, lane=lane))
             elif role == "pause":
                 entries.append(self._pause(at, subject))
             else:
@@ -139,6 +142,7 @@ class Narrator:
         yield from ((call.tick, call.micros, "call", call) for call in self.calls)
         yield from ((tick, micros, "restart", crashed) for tick, micros, crashed in history.restarts)
         yield from ((pause.point.tick, pause.micros, "pause", pause) for pause in history.pauses)
+        yield from ((point.tick, point.micros, "cancel", point) for point in history.cancelled_waits)
         for tick, micros, call, _, _ in history.landings:
             if call.fault and call.fault.kind == "late":
                 yield tick, micros, "landing", call

@@ -27,7 +27,7 @@ def sequence_diagram(timeline: Sequence[Entry]) -> Element:
 
 def _lane(entry: Entry) -> str | None:
     """A command that no fake handles goes to the bus. An event that is no reply comes from no lane."""
-    return entry.participant or (None if entry.role in ("event", "restart", "pause") else "bus")
+    return entry.participant or (None if entry.role in ("event", "restart", "pause", "cancel") else "bus")
 
 
 class _Diagram:
@@ -121,12 +121,11 @@ class _Diagram:
             yield from self._divider("gap", row.text, y - 6)
         elif row.entry.role == "restart":
             yield from self._divider("restart", row.entry.text.strip("- ").partition(", since")[0], y - 6)
-        elif row.entry.role == "pause":
+        elif row.entry.role in ("pause", "cancel"):
             x = self._home(row.entry)
             yield tag("g.message.injected", tag("circle.waiting", cx=x, cy=y - 6, r=5))
-            yield label(
-                "outcome.injected", f"{row.entry.text.strip('- ')}, {row.outcome}", x + 12, y - 2, self.remarks - x
-            )
+            text = ", ".join(filter(None, [row.entry.text.strip("- "), row.outcome]))
+            yield label("outcome.injected", text, x + 12, y - 2, self.remarks - x)
         else:
             entry, home = row.entry, self._home(row.entry)
             is_blamed = entry.blamed or entry.conflicts

@@ -71,6 +71,9 @@ def circumstance(finding: Finding) -> str:
     """A slow reply counts as an unknown outcome, though a saga that waits for it does learn the outcome."""
     if {fault.kind for fault in finding.plan if fault.target == finding.at and not fault.is_pause} == {"slow"}:
         return f"after a slow reply from {finding.at}"
+    cancels = [entry.role for entry in finding.timeline if entry.injected == "cancel"]
+    if finding.trigger == "cancellation" and cancels[-1:] == ["cancel"]:
+        return f"after a cancellation in a wait that follows {finding.at}"
     return finding.identity.circumstance
 
 

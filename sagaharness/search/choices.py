@@ -4,6 +4,7 @@ A plan's decisions are made in the order of time. Its `frontier` is the tick of 
 decisions may follow, so no plan is reached twice.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from sagaharness.model.call import Call
 from sagaharness.model.eligibility import why_not
 from sagaharness.model.fault import LAST, MONTH, OUTAGE, Fault, Moment, Plan, kinds_in, with_fault_at
 from sagaharness.model.fault_kinds import FAULTS, KINDS, OUTAGE_KINDS, FaultKind
-from sagaharness.model.history import History, Wait
+from sagaharness.model.history import History, Wait, WaitPoint
 from sagaharness.model.messages import name_of
 from sagaharness.model.values import hashable, one_or_many
 from sagaharness.search.pruning import changes_nothing
@@ -93,6 +94,8 @@ def new_faults(
                 yield Fault(kind, call.name, call.occurrence, after=after, form=form), call.tick
             if forms and _could_come_late(kind, call):
                 yield Fault(kind, call.name, call.occurrence, after=LAST, form=forms[0]), call.tick
+    alike = len(history.wait_points) if scope.has_rare_forms and not thins else 1 if thins else ALIKE
+    yield from in_waits(history, frontier, scope, alike)
     events = [event for event in history.deliveries if event.occurrence and not event.fault]
     if thins:
         events = thinned(events, lambda event: event.name if event.origin != "outside" else id(event))
@@ -103,6 +106,22 @@ def new_faults(
                 skipped.setdefault((event.name, "duplicate"), reason)
             else:
                 yield Fault("duplicate", event.name, event.occurrence), event.arrived
+
+
+def in_waits(history: History, frontier: int, scope: Scope, alike: int) -> list[Choice]:
+    """A cancellation in each wait. Waits at the same lines, with no new step between them, are a row to be thinned."""
+    points = [each for each in history.wait_points if each.tick > frontier and not (each.fault or each.is_for_a_call)]
+    points = [each for each in points if not scope.why_not("cancel", each.call.name, each.call.endpoint.participant)]
+    if not points:
+        return []
+    steps = {(item_of(call), call.took_effect): call.tick for call in reversed(history.calls) if call.endpoint.step}
+    news = sorted(steps.values())
+
+    def row(point: WaitPoint) -> Hashable:
+        return point.call.instance, point.site, bisect_left(news, point.tick)
+
+    kept = thinned(points, row, alike)
+    return [(Fault("cancel", each.call.name, each.call.occurrence, wait=each.number), each.tick) for each in kept]
 
 
 def _could_come_late(kind: FaultKind, call: Call) -> bool:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from sagaharness.judge.judgement import Judgement
 from sagaharness.model.cause import Cause
 from sagaharness.model.fault import Fault, Plan, with_fault_at
+from sagaharness.model.finding import WAITS
 from sagaharness.model.history import History, PausePoint
 from sagaharness.search.budget import Budget, OutOfBudget
-from sagaharness.search.choices import Choice, Scope, Timing, ends_of_rows, new_faults, thinned, variations
+from sagaharness.search.choices import Choice, Scope, Timing, ends_of_rows, in_waits, new_faults, thinned, variations
 from sagaharness.search.determinism import not_deterministic
 from sagaharness.search.durations import DELAYS, LongOutages, before_deadline
 from sagaharness.search.interleavings import Interleavings, outline
@@ -139,12 +140,16 @@ class Expansion:
         """The faults to add. A first fault is tried at every call."""
         faults = partial(new_faults, self.history, branch.frontier, self.expander.scope, self.tally.skipped)
         every = list(faults(thins=False))
+        if points := self.history.wait_points:
+            waits = set(in_waits(self.history, branch.frontier, self.expander.scope, len(points)))
+            self.tally.sampled.update((fault.target, WAITS) for fault, _ in waits.difference(every))
         if self.level.exhaustive or self.level.depth == 1:
             return every
         kept = list(faults())
         if self.share:
-            shared = set(shared_out(kept, self.share, self.plan[-1], self.history))
-            kept = [choice for choice in kept if choice in shared or choice[1] in self.new_ground]
+            at_calls = [choice for choice in kept if not choice[0].wait]
+            shared = set(shared_out(at_calls, self.share, self.plan[-1], self.history))
+            kept = [choice for choice in kept if choice in shared or choice[0].wait or choice[1] in self.new_ground]
         if len(kept) < len(every):
             self.tally.sampled.update((fault.target, "pairs") for fault, _ in set(every).difference(kept))
         return kept
@@ -161,6 +166,15 @@ class Expansion:
                 todo += reversed(self._follow(plan, history, frontier, tick))
         if first and fault.kind == "slow" and first.reads_clock:
             self._vary_delay(fault, tick, first)
+        if first and fault.kind == "crash_after" and first.reads_clock:
+            self._crash_in_last_wait(fault, tick)
+
+    def _crash_in_last_wait(self, fault: Fault, tick: int) -> None:
+        """A crash before the next call stands for one at the end of a wait. After the last call, none does."""
+        last = self.history.calls[-1]
+        waited = min((self.history.waited_until - last.micros) / 1e6, self.expander.scope.longest_delay)
+        if last.tick == tick and waited > 0 and not self.history.endless:
+            self._run((*self.plan, replace(fault, after=waited)), fault, tick)
 
     def add_pauses(self) -> list[Branch]:
         """Run the plan in other orders. Give those that make a call which no other does, for faults to be tried on."""
@@ -252,6 +266,8 @@ class Expansion:
 def _went_elsewhere(judgement: Judgement, fault: Fault, tick: int) -> bool:
     """Up to its new fault, a run must be the one that it grew from."""
     history = judgement.history
+    if fault.wait:
+        return history.fired.get(fault) != tick and not history.endless
     calls = history.by_name.get(fault.target, ())
     if len(calls) >= fault.occurrence and calls[fault.occurrence - 1].tick == tick:
         return False

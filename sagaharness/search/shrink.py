@@ -25,7 +25,7 @@ def complexity(plan: Plan) -> tuple[int, int, int]:
     return (
         len(faults_in(plan)),
         len(plan),
-        sum((fault.times != 1) + (fault.after is not None) + bool(fault.form) + bool(fault.lasting) for fault in plan),
+        sum(sum(map(bool, (f.times != 1, f.after is not None, f.form, f.lasting, f.wait))) for f in plan),
     )
 
 
@@ -95,7 +95,7 @@ class Reducer:
     def _simpler(self, plan: Plan) -> Iterator[Plan]:
         for position, fault in enumerate(plan):
             options = [replace(fault, times=1, lasting=None), replace(fault, after=None), replace(fault, occurrence=1)]
-            options += replace(fault, form=None), replace(fault, lasting=None)
+            options += replace(fault, form=None), replace(fault, lasting=None), replace(fault, wait=fault.wait and 1)
             if (fault.kind, fault.after) in (("slow", MONTH), ("pause", LAST)):
                 options += (replace(fault, after=delay) for delay in DELAYS)
             if fault.after == LAST:
@@ -147,12 +147,15 @@ def _neighbours(plan: Plan, last: Fault | None, tried: Tried) -> Iterator[tuple[
     if last.does.caller == "timeout":
         milder[f"If {target} never arrives"] = replace(last, kind="lost_request", after=None, form=None)
         milder[f"If {target} is refused"] = replace(last, kind="error", after=None, form=None)
+    elif last.wait:
+        milder[f"If the cancellation comes during {target}"] = replace(last, wait=None)
     elif last.kind == "crash_after":
         milder[f"If the crash comes just before {target}"] = replace(last, kind="crash_before")
     for supposing, fault in milder.items():
         if fault != last and (target, fault.kind) in tried:
             yield supposing, with_fault_at(plan, position, fault)
-    yield f"Without the fault at {target}" if plan[1:] else "With no fault", plan[:position] + plan[position + 1 :]
+    without = "Without the cancellation" if last.wait else f"Without the fault at {target}"
+    yield without if plan[1:] else "With no fault", plan[:position] + plan[position + 1 :]
 
 
 def _is_other_half(cause: Cause, shrunk: Mapping[Cause, Plan]) -> bool:

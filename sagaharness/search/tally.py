@@ -8,7 +8,7 @@ from sagaharness.model.cause import Acceptance, Cause
 from sagaharness.model.eligibility import SPARED
 from sagaharness.model.fault import Plan
 from sagaharness.model.fault_kinds import KINDS, Need
-from sagaharness.model.finding import BEATS, SAMPLED, TRIED, Finding, Question
+from sagaharness.model.finding import BEATS, SAMPLED, TRIED, WAITS, Finding, Question
 from sagaharness.reports.coverage import NO_FAULT_TO_SPARE, UNREACHED
 from sagaharness.reports.narrator import Narrator
 from sagaharness.reports.questions import never_refused, questions_of
@@ -49,7 +49,7 @@ class Tally:
             self.sampled.add(("idle time", BEATS))
         for fault in history.fired:
             if not fault.is_pause:
-                self.tried.add((fault.target, fault.kind))
+                self.tried.add((fault.target, WAITS if fault.wait else fault.kind))
         for cause in judgement.causes:
             self._record(cause, plan)
 
@@ -127,6 +127,8 @@ class Tally:
                 kind: TRIED if (name, kind) in self.tried else self.skipped.get((name, kind), otherwise)
                 for kind in KINDS
             }
+            if (name, WAITS) in self.tried:
+                coverage[name][WAITS] = TRIED
         for name, what in sorted(self.sampled):
             coverage.setdefault(name, {})[what] = SAMPLED
         return coverage

@@ -111,6 +111,8 @@ def _unfired(fault: Fault, history: History) -> str:
     count = len(calls) or sum(event.name == fault.target and bool(event.occurrence) for event in history.deliveries)
     if count < fault.occurrence:
         why = f"{fault.target} came {counted(count, 'time')}"
+    elif fault.wait:
+        why = f"the saga could not be cancelled in {counted(fault.wait, 'wait')} between that call and its next"
     elif fault.after is not None:
         why = "what its after= waits for never happened"
     else:

@@ -39,6 +39,10 @@ class TemporalHost(Host):
         for execution in self.server.latest.values():
             execution.tasks.lose(self.worker)
 
+    def can_cancel(self, instance: int) -> bool:
+        execution = self.server.latest.get(self.client.ids.get(instance, ""))
+        return execution is not None and not (execution.status or execution.cancel_requested)
+
     def cancel_instance(self, instance: int) -> None:
         self.client.cancel(instance)
 

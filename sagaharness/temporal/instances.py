@@ -39,6 +39,7 @@ class Loaded:
 
     current: ContextVar["Loaded"] = ContextVar("loaded")
     object: Any = None
+    task: asyncio.Task[Any] | None = None
     error: BaseException | None = None
 
     def __init__(self, create: Any, details: WorkflowInstanceDetails) -> None:
@@ -74,7 +75,7 @@ class _Watch(WorkflowInboundInterceptor):
 
     async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
         loaded = Loaded.current.get()
-        loaded.object = workflow.instance()
+        loaded.object, loaded.task = workflow.instance(), asyncio.current_task()
         try:
             return await super().execute_workflow(input)
         except Exception as error:

@@ -23,7 +23,7 @@ from temporalio.worker._workflow import _WorkflowWorker as WorkflowWorker
 __all__ = [
     "Activation", "ActivityContext", "ActivityDefinition", "ActivityResolution", "ActivityWorker", "BridgeRuntime",
     "Cancel", "Command", "Completion", "InitializeWorkflow", "Job", "RunningActivity", "Start", "WorkflowDefinition",
-    "WorkflowWorker", "build", "dynamic_activity", "kind_of", "make",
+    "WorkflowWorker", "build", "dynamic_activity", "kind_of", "make", "tasks_beside",
 ]  # fmt: skip
 
 ActivityContext = activity._Context
@@ -54,6 +54,11 @@ def dynamic_activity(function: Callable[..., Any]) -> Callable[..., Any]:
 def make(message: Callable[..., Any], /, **fields: Any) -> Any:
     """A protocol buffer whose parts may be given as dicts, which its type stubs do not allow."""
     return message(**fields)
+
+
+def tasks_beside(task: Any) -> list[Any]:
+    """All those of its workflow."""
+    return list(task.get_loop()._tasks)
 
 
 def kind_of(message: Job | Command) -> str:

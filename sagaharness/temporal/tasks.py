@@ -16,7 +16,7 @@ from sagaharness.temporal import failures
 from sagaharness.temporal.activities import LocalActivity, Origin, resolution
 from sagaharness.temporal.clock import Timers, length, timestamp
 from sagaharness.temporal.history import Record
-from sagaharness.temporal.sdk import Activation, Command, Completion, Job, kind_of, make
+from sagaharness.temporal.sdk import Activation, Command, Completion, Job, kind_of, make, tasks_beside
 from sagaharness.temporal.worker import Fleet, Worker
 from sagaharness.temporal.workflow_code import WorkflowCode
 
@@ -152,6 +152,8 @@ class WorkflowTasks:
             self._complete(task)
         elif not self.timers.is_set("heartbeat"):
             self.timers.set("heartbeat", self.timeout * 4 // 5, self._wake, task, self._complete)
+        if main := self.code and self.code.instance and self.code.instance.loaded.task:
+            self.world.note_wait(self.origin.instance, main, tasks_beside(main))
 
     def _wake(self, task: Task, job: Callable[[Task], None]) -> None:
         if not task.is_busy:

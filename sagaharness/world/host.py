@@ -54,6 +54,10 @@ class Host(ABC):
         """Whether the event begins an instance of the saga, whatever is delivered before it."""
         return False
 
+    def can_cancel(self, instance: int) -> bool:
+        """Whether cancelling this instance now would do anything."""
+        return self.is_cancellable
+
     def cancel_instance(self, instance: int) -> None:
         """A host that runs several instances at once cancels only this one."""
         self.cancel()

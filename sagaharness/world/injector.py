@@ -65,7 +65,7 @@ class Injector:
         return self.history.own_occurrence(target) if is_its else 0
 
     def applies(self, fault: Fault, call: Call) -> bool:
-        if not self._covers(fault, call) or call.endpoint.role == "escalation":
+        if fault.wait or not self._covers(fault, call) or call.endpoint.role == "escalation":
             return False
         if fault.form is not None and fault.form not in (forms := _forms_of(fault, call)):
             if fault.drawn:

@@ -105,6 +105,8 @@ class Simulation(World):
         self.livelock.count(timer)
         self.idle.count(timer)
         history.tick += 1
+        if history.has_store and self._waiting:
+            history.waited_until = self.scheduler.now
         if timer.process is not self.outside:
             history.last_wake = history.last_alarm = history.tick
         if self.injector.holds and not timer.last:
@@ -229,6 +231,9 @@ class Simulation(World):
     def settle(self) -> None:
         """Do all that needs neither time to pass nor the test's word."""
         self.scheduler.settle()
+        if self.wait_points.rest():
+            self._renew()
+            self.settle()
 
     def pass_time(self, delta: timedelta) -> None:
         scheduler = self.scheduler
@@ -373,6 +378,7 @@ class Simulation(World):
         self.scheduler.discard()
         cluster = self.cluster
         cluster.pauses = None
+        self.wait_points.progress.clear()
         self.participants = self.services.fakes = self.idle.fakes = {}  # The test may still hold the old one.
         for kept in self.provided, self._patches, cluster.hosts, cluster.by_process, cluster.on_death:
             kept.clear()

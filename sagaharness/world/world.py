@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextvars import copy_context
@@ -28,6 +29,7 @@ from sagaharness.world.livelock import LivelockDetector
 from sagaharness.world.route import Route
 from sagaharness.world.routes import STORE, Routes
 from sagaharness.world.services import Services
+from sagaharness.world.wait_points import WaitPoints
 
 
 class Recipe(Protocol):
@@ -68,6 +70,7 @@ class World(ABC):
         self.livelock = LivelockDetector(scheduler, self.history)
         self.idle = IdleTime(self.injector, self.services.fakes, recipe.max_beats)
         self.exchange = Exchange(self.cluster, self.services, self.livelock, recipe.origin)
+        self.wait_points = WaitPoints(self.cluster, self.exchange.waiting)
         self.states, self.instances, self.injected = (
             self.services.states,
             self.exchange.instances,
@@ -212,6 +215,10 @@ class World(ABC):
     def restart(self, host: Host) -> None:
         """Replace a process that has ended by itself, as a supervisor would."""
         self.cluster.restart(host, crashed=False)
+
+    def note_wait(self, instance: int, main: asyncio.Task[Any] | None, tasks: Collection[asyncio.Task[Any]]) -> None:
+        """The instance's code has run until all of it waits, so a search can cancel it here. The tasks say where."""
+        self.wait_points.look(instance, main, tasks)
 
     def is_injected(self, error: BaseException, *, loosely: bool = False) -> bool:
         """Whether it is, or wraps, a fault's exception. `loosely`, it is enough that it was raised in handling one."""

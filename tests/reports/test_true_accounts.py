@@ -281,7 +281,8 @@ def test_a_saga_that_was_cancelled_in_its_rollback_is_told_to_shield_all_of_it(t
 
     steps = A, B, Step("c.do", kind="pivot")
     [finding] = report_of(start, Fault.error("c.do"), Fault.cancel(target), steps=steps).findings
-    assert finding.advice.startswith("The cancellation cut the rollback short. Run the whole rollback as one task")
+    assert finding.advice.startswith("The cancellation cut the rollback short. The shield at test_true_accounts.py:")
+    assert "asyncio.shield" not in finding.advice
 
 
 @pytest.mark.parametrize(("wait", "is_said"), [(0, False), (90_000, True)])

@@ -33,6 +33,8 @@ def read_openings(plan: Plan, history: History, scope: Scope, skipped: dict[tupl
 
 
 def _struck_at(fault: Fault, history: History) -> int | None:
+    if fault.wait:
+        return history.fired.get(fault)
     ticks = [call.tick for call in history.by_name.get(fault.target, ()) if call.fault == fault]
     return next(iter(ticks or (event.arrived for event in history.deliveries if event.fault == fault)), None)
 

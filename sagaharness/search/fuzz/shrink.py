@@ -81,7 +81,7 @@ class Shrinker:
             if fault.is_pause:
                 continue
             for kind in filter(OUTAGE_KINDS.__contains__, self.scope.kinds[: self.scope.kinds.index(fault.kind)]):
-                swapped = replace(fault, kind=kind, after=None, form=None, drawn=True)
+                swapped = replace(fault, kind=kind, after=None, form=None, wait=None, drawn=True)
                 plainer = with_fault_at(plan, position, swapped)
                 if _shows(runner, cause, plainer):
                     yield plainer
