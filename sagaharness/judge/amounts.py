@@ -1,14 +1,16 @@
 """A run that commits must do so with the amounts and the answers of the run with no fault, or the user is asked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import combinations
 from math import isclose
 
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
+from sagaharness.judge.substitutions import StepOutcome, substitutions
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
@@ -19,6 +21,8 @@ from sagaharness.model.values import comparable
 
 Totals = dict[Path, tuple[float, float]]
 """For each argument that holds other numbers than with no fault, their sum in this run and in that."""
+Share = tuple[int, str, Path]
+"""An instance, an action, and an argument of that."""
 
 
 def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> Iterator[Unknown]:
@@ -26,7 +30,7 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
     if not committed or committed.keys() != baseline.committed or any(each.excused for each in outcomes):
         return
     steps = [
-        (step, outcome.wanted.get(step.action, []), baseline.standing.get((instance, step.action), []))
+        StepOutcome(step, outcome.wanted.get(step.action, []), baseline.standing.get((instance, step.action), []))
         for instance, outcome in committed.items()
         for step in ledger.graph.steps
         if step.kind != "best_effort"
@@ -37,8 +41,11 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
         elif not (step.varies or recounted):
             yield from _other_numbers(effects, usual, ledger, baseline.history)
-            yield from _other_values(effects, usual, ledger, baseline.history)
             yield from _other_answers(effects, usual, ledger, baseline.history) if step.required else ()
+    if any(not ledger.is_usual(each.call) for each in ledger.effects):
+        yield from substitutions(steps, ledger, baseline.history)
+    if recounted and not ledger.evidence.has_invariants:
+        yield from _missing_shares(steps, ledger, baseline.history)
     for name, state in () if recounted else ledger.history.final.items():
         if state != baseline.history.final[name] and not _was_varied(name, ledger):
             yield from _other_state(name, ledger, baseline.history)
@@ -50,6 +57,29 @@ def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, m
     falls_short = not may_be_less and any(abs(ours) < abs(theirs) for ours, theirs in totals)
     if totals and (falls_short or len(effects) > len(usual)) and not any(isclose(*pair) for pair in totals):
         yield Unknown("other_total", effects[-1].call)
+
+
+def _missing_shares(steps: list[StepOutcome], ledger: Ledger, base: History) -> Iterator[Unknown]:
+    """Where the saga works out one step's share of an amount in the event, the shares must still add up to it."""
+    asked = set(map(float, numbers(base.events)))
+    old = _shares((call for each in steps for call in each.usual), ledger)
+    new = _shares((effect.call for each in steps for effect in each.effects), ledger)
+    for lost in (each for each in old if old[each] and each not in new):
+        rest = [each for each in old if each[0] == lost[0] and each[1] != lost[1] and old[each]]
+        for shares in ((lost, *others) for count in (1, 2) for others in combinations(rest, count)):
+            whole = round(sum(old[each] for each in shares), 6)
+            worked_out = [each for each in shares if old[each] not in asked]
+            if whole in asked and worked_out and not isclose(whole, sum(new.get(each, 0) for each in shares)):
+                yield Unknown("missing_share", base.by_name[lost[1]][-1], base.by_name[shares[-1][1]][-1])
+                return
+
+
+def _shares(calls: Iterable[Call], ledger: Ledger) -> dict[Share, float]:
+    sums = defaultdict[Share, float](float)
+    for call in calls:
+        for path, number in ledger.numbers_in(call):
+            sums[call.instance, call.name, path] += float(number)
+    return sums
 
 
 def _totals(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Totals:
@@ -80,36 +110,6 @@ def _other_numbers(effects: list[Effect], usual: Sequence[Call], ledger: Ledger,
         paths = [path for path in paths if path in wanted]
     if paths:
         yield Unknown("other_number", odd[-1].call, paths=paths)
-
-
-def _other_values(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, base: History) -> Iterator[Unknown]:
-    """What the event asked for, such as an address, may give way only to a choice that the saga was offered."""
-    odd = [each for each in effects if not ledger.is_usual(each.call)]
-    if not odd:
-        return
-    call, history = odd[-1].call, ledger.history
-    if odd[-1].states and history.final[name := call.endpoint.participant or ""] == base.final[name]:
-        return
-    ours, theirs = (_texts_in(calls, ledger) for calls in ([each.call for each in effects], usual))
-    asked, offered = references(base.events), _offered(call, history)
-    dropped = [name for name in theirs if (theirs[name] - ours[name]) & asked]
-    if paths := [(name,) for name in dropped if not set() < ours[name] - theirs[name] <= offered]:
-        yield Unknown("other_value", call, paths=paths)
-
-
-def _texts_in(calls: Sequence[Call], ledger: Ledger) -> defaultdict[str, set[Hashable]]:
-    found = defaultdict[str, set[Hashable]](set)
-    for name, value in (pair for call in calls for pair in ledger.item(call)[1]):
-        found[name] |= references(value) - references(numbers(value))
-    return found
-
-
-def _offered(call: Call, history: History) -> set[Hashable]:
-    """What the saga was told before this call. After a mere crash, it has no reason to choose anew from what it had."""
-    told = [each for each in history.calls if 0 < each.seen_tick < call.tick]
-    if all(fault.does.caller == "crash" for fault in history.fired):
-        return references([each.result for each in told if each.endpoint.role != "store"])
-    return references([*(each.event for each in history.deliveries), *(each.result for each in told)])
 
 
 def _shows_by_words(effect: Effect, usual: History) -> bool:

@@ -38,6 +38,16 @@ WORDING = {
         "Nothing that the saga was told calls for that, so it is either a slip or a fallback of its own.",
         f"Fix the saga; or write {VARIES} if it is meant.",
     ),
+    "stale_value": (
+        "A run committed in which {call} went to a second choice, and {other} kept the first in {listed}.",
+        "With no fault the two agree, so that is either a slip or a likeness by chance.",
+        f"Fix the saga; or write {IGNORE} if the two need not agree.",
+    ),
+    "missing_share": (
+        "A run committed without {call}, and {other} did not make up for its share.",
+        "With no fault, their numbers add up to an amount in the event.",
+        "Fix the saga; or, if less is meant, check the total in an invariant: SagaHarness(..., invariants=[...]).",
+    ),
     "other_total": (
         "A run committed in which the calls of {call} do not add up to the same as with no fault.",
         "With varies=True and no invariant, nothing would notice if that were too much or too little.",

@@ -171,76 +171,17 @@ def test_a_state_that_is_a_text_cannot_show_what_a_fallback_left(moves, kinds, a
     assert ["Let the state" in question.fix for question in report.questions] == [True] * asks
 
 
-class Post:
-    def __init__(self):
-        self.parcels = {}
-
-    def send(self, order, to):
-        self.parcels[order] = to
-
-    def recall(self, order):
-        self.parcels.pop(order, None)
-
-    def nearest_locker(self):
-        return "Locker 9"
-
-
-PARCEL = {"id": "o1", "home": "1 Elm Row", "work": "2 Mill Lane"}
-PARCELS = Participant(Post, state=lambda post: post.parcels)
-
-
-def redirecting(second, post, **options):
-    def start(order, post):
-        tried(partial(post.send, order["id"], order["home"]), 1) or post.send(order["id"], second(order, post))
-
-    return saga(start, Step("post.send", "post.recall", **options), event=PARCEL, post=post)
-
-
-@pytest.mark.parametrize("post", [PARCELS, Post], ids=["state", "calls"])
+@pytest.mark.parametrize("fakes", [{}, {"a": watched(), "b": watched()}], ids=["calls", "state"])
 @pytest.mark.parametrize(
-    ("second", "verdict"),
-    [
-        (lambda order, post: "Head office", "inconclusive"),
-        (lambda order, post: None, "inconclusive"),
-        (lambda order, post: order["home"], "passed"),
-        (lambda order, post: order["work"], "passed"),
-        (lambda order, post: post.nearest_locker(), "passed"),
-    ],
-    ids=["its own", "none", "the same", "the event's other", "a reply's"],
+    ("fare", "makes_up", "verdict"),
+    [(300, True, "passed"), (300, False, "inconclusive"), (None, False, "passed")],
+    ids=["made up", "short", "no share of anything"],
 )
-def test_a_retry_that_drops_what_the_event_asked_for_is_a_question(post, second, verdict):
-    assert asked(redirecting(second, post))[0] == verdict
-    assert asked(redirecting(second, post, varies=True))[0] == "passed"
+def test_the_shares_of_an_amount_must_add_up_without_an_optional_step(fakes, fare, makes_up, verdict):
+    def start(order, a, b):
+        has_miles = tried(partial(a.do, item="miles", amount=order["miles"]), 1)
+        if not tried(partial(b.do, item="card", amount=300 - order["miles"] * (has_miles or not makes_up)), 1):
+            a.undo(item="miles")
 
-
-def test_a_state_that_leaves_out_what_was_dropped_decides():
-    orders = Participant(Post, state=lambda post: set(post.parcels))
-    assert asked(redirecting(lambda order, post: "Head office", orders)) == ("passed", "")
-
-
-class Log:
-    def __init__(self):
-        self.rows = {}
-
-    def put(self, name, value):
-        self.rows[name] = value
-
-    def get(self, name):
-        return self.rows.get(name)
-
-
-@pytest.mark.parametrize(("field", "verdict"), [("home", "passed"), ("work", "inconclusive")])
-def test_a_recovery_has_no_reason_for_another_of_the_events_values(field, verdict):
-    def start(order, post, store):
-        store.put("order", order)
-        post.send(order["id"], order["home"])
-        store.put("order", None)
-
-    def recover(post, store):
-        if order := store.get("order"):
-            post.recall(order["id"])
-            post.send(order["id"], order[field])
-
-    graph = CompensationGraph(Step("post.send", "post.recall"))
-    harness = SagaHarness(start=start, recover=recover, store=Log, graph=graph, participants={"post": PARCELS})
-    assert harness.explore(PARCEL, faults=["crash_before"], max_faults=1, raises=False).verdict == verdict
+    steps = Step("a.do", "a.undo", optional=True), Step("b.do", kind="pivot", varies=makes_up)
+    assert asked(saga(start, *steps, event={"fare": fare, "miles": 120}, **fakes))[0] == verdict
