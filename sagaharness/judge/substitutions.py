@@ -1,4 +1,4 @@
-"""A run may commit with a second choice, such as another warehouse, if the saga was offered it and keeps to it."""
+"""A run may commit with a second choice, such as another warehouse, if the saga had reason and keeps to it."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -10,6 +10,7 @@ from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import references
 from sagaharness.model.call import Call
 from sagaharness.model.changes import numbers
+from sagaharness.model.fault_kinds import UNAVAILABLE
 from sagaharness.model.history import History
 from sagaharness.model.step import Step
 
@@ -35,7 +36,8 @@ def substitutions(steps: list[StepOutcome], ledger: Ledger, base: History) -> It
         ours, theirs = _values_in((each.call for each in effects), ledger), _values_in(usual, ledger)
         for name in theirs:
             dropped, chosen = theirs[name].difference(*ours.values()), ours[name] - theirs[name]
-            if dropped & asked and not step.varies and not set() < chosen <= _offered(call, history):
+            is_free = step.varies or any(map(_was_refused, history.tries(call.name)))
+            if dropped & asked and not (is_free or set() < chosen <= _offered(call, history)):
                 yield Unknown("other_value", call, paths=[(name,)])
             elif dropped and chosen:
                 others = (each for other in steps if not other.step.varies for each in other.effects)
@@ -59,6 +61,10 @@ def _values_in(calls: Iterable[Call], ledger: Ledger) -> defaultdict[str, Values
     for name, value in (pair for call in calls for pair in ledger.item(call)[1]):
         found[name] |= references(value) - references(numbers(value))
     return found
+
+
+def _was_refused(call: Call) -> bool:
+    return call.seen == "failed" and not (call.fault and str(call.fault.form).startswith(UNAVAILABLE))
 
 
 def _offered(call: Call, history: History) -> Values:

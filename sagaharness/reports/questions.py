@@ -35,7 +35,7 @@ WORDING = {
     ),
     "other_value": (
         "A run committed with another {listed} in {call} than the event asked for.",
-        "Nothing that the saga was told calls for that, so it is either a slip or a fallback of its own.",
+        "That was not refused and no reply offered another, so it is either a slip or a fallback of its own.",
         f"Fix the saga; or write {VARIES} if it is meant.",
     ),
     "stale_value": (

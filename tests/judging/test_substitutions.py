@@ -24,6 +24,7 @@ class Post:
 
 
 PARCEL = {"id": "o1", "home": "1 Elm Row", "work": "2 Mill Lane"}
+LOST = {"faults": "lost_request", "max_faults": 1, "raises": False}
 PARCELS = Participant(Post, state=lambda post: post.parcels)
 
 
@@ -47,13 +48,19 @@ def redirecting(second, post, **options):
     ids=["its own", "none", "the same", "the event's other", "a reply's"],
 )
 def test_a_retry_that_drops_what_the_event_asked_for_is_a_question(post, second, verdict):
-    assert asked(redirecting(second, post))[0] == verdict
-    assert asked(redirecting(second, post, varies=True))[0] == "passed"
+    assert redirecting(second, post).explore(**LOST).verdict == verdict
+    assert redirecting(second, post, varies=True).explore(**LOST).verdict == "passed"
+
+
+def test_a_refusal_is_reason_enough_for_a_choice_of_the_sagas_own():
+    assert asked(redirecting(lambda order, post: "Head office", PARCELS)) == ("passed", "")
+    busy = redirecting(lambda order, post: "Head office", PARCELS, unavailable_with=ConnectionError)
+    assert asked(busy)[0] == "inconclusive"
 
 
 def test_a_state_that_leaves_out_what_was_dropped_decides():
     orders = Participant(Post, state=lambda post: set(post.parcels))
-    assert asked(redirecting(lambda order, post: "Head office", orders)) == ("passed", "")
+    assert redirecting(lambda order, post: "Head office", orders).explore(**LOST).verdict == "passed"
 
 
 class Log:
