@@ -41,6 +41,8 @@ class CompensationGraph(Graph):
         walked = Result() if machine is None else check_machine(self, machine, escalation_states, trusted_conditions)
         report = Report(findings=lint_graph(self) + walked.findings, notes=walked.notes, graph=self)
         report.questions += walked.questions
+        if machine is not None:
+            report.bounds = ["the machine's chart alone: no callback is run, and no reply is lost unless it says so"]
         # What was found stands, whatever else could not be checked.
         (report.notes if report.findings else report.doubts).extend(walked.doubts)
         if raises:

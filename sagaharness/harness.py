@@ -110,14 +110,14 @@ class SagaHarness:
     def inject(self, *faults: Fault) -> None:
         """Arm faults for the current run."""
         __tracebackhide__ = True
-        simulation = self._open().simulation
+        run = self._open()
         for fault in faults:
             if not isinstance(fault, Fault):
                 raise SetupError(f"inject takes faults, not {fault!r}. Unpack a plan: harness.inject(*plan).")
             if not fault.drawn:
                 fault_targets.check_target(fault, self.recipe, self.participants, self.events)
         for fault in faults:
-            simulation.exchange.arm(fault)
+            run.arm(fault)
 
     def given(self, *moves: Any, done: Iterable[Named | Step] = ()) -> None:
         """Set the scene with events, `timedelta`s, and functions of the saga. `done` lists steps that stand already."""

@@ -28,6 +28,8 @@ KILLED = -9
 class Program(Seam):
     """`git push origin` calls the fake's `push("origin")`. The program has the participant's name, unless given one."""
 
+    bounds = ("programs whose output comes all at once",)
+
     def __init__(self, name: str | None = None) -> None:
         self.name = name
 

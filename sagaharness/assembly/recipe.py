@@ -14,6 +14,7 @@ from sagaharness.assembly.replica_memory import ReplicaMemory
 from sagaharness.hosts.entries import Hook, PlainRuntime, label
 from sagaharness.hosts.runtime import Runtime
 from sagaharness.intercept import network
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.introspection.decorators import layers
 from sagaharness.introspection.signatures import shape_of
 from sagaharness.introspection.user_data import ProcessMemory
@@ -141,7 +142,7 @@ class Recipe:
 
     def assemble(self, world: World) -> None:
         world.history.is_durable = self.runtime.is_durable
-        world.history.has_store = self.routes.has_store or self.runtime.is_durable
+        world.history.can_crash = self.routes.has_store or self.runtime.is_durable or self.hooks["recover"] is not None
         for seam in self.all_seams:
             seam.prepare(world)
         if self.store:
@@ -150,8 +151,8 @@ class Recipe:
             world.provided["bus"] = Bus(world)
         for name, participant in self.cast.items():
             self._add(name, participant, world)
-        if world.history.has_store or len(world.cluster.hosts) > 1:
-            self._keep_memory(world)
+        if world.history.can_crash or self.memory or len(world.cluster.hosts) > 1:
+            self.keep_memory(world)
         for name, (owner, attribute) in self.patched.items():
             world.patch(owner, attribute, world.provided[name])
         for seam in self.all_seams:
@@ -160,7 +161,7 @@ class Recipe:
             wiring.check_fakes(self.cast, self.commands, self.asked, world.participants)
             self.checked = True
 
-    def _keep_memory(self, world: World) -> None:
+    def keep_memory(self, world: World) -> None:
         """A crash takes the saga's globals, and no replica sees another's."""
         if self.memory is None:
             elsewhere = [*world.participants.values(), *((each.factory, each.state) for each in self.cast.values())]
@@ -195,6 +196,8 @@ class Recipe:
 
 
 def _ask_about_survivors(memory: ProcessMemory, world: World) -> None:
+    if memory.is_shared:
+        assumed(world.scheduler).add("globals that outlive a crash, since a fake or the store shares them")
     for kind in memory.survivors():
         seen = f"The saga has changed a {kind.__module__}.{kind.__qualname__} that it holds in a global or a closure."
         why = "A real crash would take what it holds, and the harness cannot put it back as it was."

@@ -1,6 +1,6 @@
 """`CeleryWorker`, which stands in the place of a saga's factory."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
 from celery import Celery, Signature, Task
@@ -17,7 +17,7 @@ class CeleryWorker(Runtime):
     """
 
     is_durable = True
-    bounds = (
+    bounds: Sequence[str] = (
         "a broker and a result backend that never fail",
         "workers that run one task at a time, take from every queue, and have no command-line options",
     )
@@ -34,6 +34,8 @@ class CeleryWorker(Runtime):
         app.loader.import_default_modules()
         app.finalize(auto=True)
         self.app, self.start, self.loses_child = app, start, crash == "child"
+        dies = "the pool's process" if self.loses_child else "the whole worker"
+        self.bounds = (*self.bounds, f'crashes of {dies} (crash="{crash}")')
         tasks = [task for name, task in app.tasks.items() if not name.startswith("celery.")]
         self.code = (start, *(task.run for task in tasks), *(type(task).__base__ for task in tasks))
 

@@ -266,7 +266,7 @@ class PlainHost(Host):
                 self.scheduler.uncaught(self.process, f"the handler of {delivery.name}", error)
             elif not stepping:
                 self._take_back(lane)
-                if self.history.has_store:
+                if self.world.recipe.routes.has_store:
                     self._restart_after(lane)
 
     def _drive(self, value: Any, *, publish: bool) -> Any:

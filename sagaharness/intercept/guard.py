@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from sagaharness.intercept import network
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.intercept.programs import stand_ins
 from sagaharness.kernel.scheduler import Scheduler
 
@@ -34,6 +35,10 @@ class Guard(NamedTuple):
     def note_unwired_client(self) -> None:
         """The seam has asked about a client that may connect in C, so a search need not refuse its address."""
         network.allowed_in(self.scheduler).has_unwired_client = True
+
+    def assume(self, bound: str) -> None:
+        """This run takes something for granted. `bound` finishes "The pass holds for"."""
+        assumed(self.scheduler).add(bound)
 
     def stand_in(self, program: str, take_over: Callable[[Any, list[str], dict[str, Any]], None]) -> None:
         """In place of starting the program, call `take_over(the Popen, the command's words, its options)`."""

@@ -10,6 +10,7 @@ from operator import attrgetter
 from threading import Thread
 from typing import Any
 
+from sagaharness.intercept.assumptions import THREADS, assumed
 from sagaharness.intercept.registry import registry, replace
 from sagaharness.intercept.thread_identity import ThreadIdentity
 from sagaharness.kernel.killing import is_control_flow
@@ -61,6 +62,7 @@ class _Pool:
         self.idle: list[tuple[ThreadIdentity, Context]] = []
         self.closed = self.broken = False
         self.joiners = Waiters()
+        assumed(scheduler).add(THREADS)
 
     def work(self, worker: tuple[ThreadIdentity, Context] | None, name: str) -> None:
         identity, context = worker or (ThreadIdentity(self.scheduler, Thread(name=name)), self.process.context.copy())

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.intercept.network import at_line
 from sagaharness.intercept.registry import Patch, redirect, registry, replace
 from sagaharness.kernel.scheduler import Scheduler
@@ -42,6 +43,11 @@ def _log_unless_dead(scheduler: Scheduler, logger: logging.Logger, record: loggi
         _real_handle(logger, record)
 
 
+def _set_handler(scheduler: Scheduler, *_: object) -> signal.Handlers:
+    assumed(scheduler).add("no signal, though the saga sets a handler")
+    return signal.SIG_DFL
+
+
 def _alarm(scheduler: Scheduler, seconds: float) -> int:
     if seconds:
         scheduler.abort(
@@ -69,7 +75,7 @@ registry.add(
 )
 registry.add(
     "No signal reaches a simulated process.",
-    replace(signal, "signal", lambda *_: signal.SIG_DFL),
+    replace(signal, "signal", _set_handler),
     *([redirect(signal.alarm, _alarm), redirect(signal.setitimer, _interval_timer)] if os.name == "posix" else []),
 )
 registry.add("Dead code logs nothing as it is unwound.", replace(logging.Logger, "handle", _log_unless_dead))

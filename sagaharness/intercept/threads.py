@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
+from sagaharness.intercept.assumptions import THREADS, assumed
 from sagaharness.intercept.registry import registry, replace
 from sagaharness.intercept.thread_identity import ThreadIdentity
 from sagaharness.kernel.killing import is_control_flow
@@ -66,6 +67,7 @@ class _SimulatedThread:
         identity = ThreadIdentity(scheduler, thread)
         self.process, self.alive, self.joiners = process, True, Waiters()
         self.raw_origin = raw_origin
+        assumed(scheduler).add(THREADS)
         thread.is_alive, thread.join = self.is_alive, self.join
         if type(thread).run is threading.Timer.run:
             timer = scheduler.call_later(

@@ -235,6 +235,8 @@ class ProcessMemory(_WithLibraries):
         super().__init__(code)
         others = _Elsewhere(elsewhere)
         spared = {*others._restorers, *others._sealed}
+        self.is_shared = not self.empty.isdisjoint(spared)
+        """Whether it leaves out a container that is empty at rest, as an undo log is."""
         spared |= {id(each) for each in others.reached.values() if type(each) is queue.SimpleQueue}
         spared |= {id(vars(each)) for each in others.reached.values() if issubclass(type(each), EVENTS)}
         for owner, name in patched:

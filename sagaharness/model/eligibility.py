@@ -43,7 +43,7 @@ def _could_land_amiss(call: Call, history: History) -> bool:
 
 
 IS_MET: dict[Need, Callable[[Call, History], bool]] = {
-    Need.STORE: lambda _, history: history.has_store,
+    Need.STORE: lambda _, history: history.can_crash,
     Need.REFUSAL: lambda call, _: not call.endpoint.is_command or call.endpoint.fails_with is not None,
     Need.REFUSABLE: lambda call, _: not call.endpoint.never_refused,
     Need.FIRST_TRY: lambda call, _: not call.repeat,

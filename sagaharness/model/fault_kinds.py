@@ -16,7 +16,7 @@ STICKY = "sticky"
 class Need(StrEnum):
     """What must hold of a call for a fault to be searched there. The value says why it is not."""
 
-    STORE = "no store is given"
+    STORE = "no store or recover is given"
     REFUSAL = "the command has no fails_with"
     REFUSABLE = "it is never refused"
     FIRST_TRY = "an idempotent service does not decline a repeat"

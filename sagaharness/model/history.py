@@ -1,6 +1,6 @@
 """All that happened in one run. The simulation writes it; the checks read it."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -172,13 +172,16 @@ class History:
         self.doubts: list[str] = []
         self.questions: list[Question] = []
         """What a seam saw, and could not put into the history."""
+        self.bounds: Collection[str] = ()
+        """What this run took for granted."""
         self.initial: dict[str, Any] = {}
         self.final: dict[str, Any] = {}
         self.result: Any = None
         self.error: BaseException | None = None
         self.reacts = False
         """Whether the saga has a handler for events."""
-        self.has_store = False
+        self.can_crash = False
+        """Whether the saga has a store, a recovery or a runtime to come back by."""
         self.is_durable = False
         """Whether a runtime keeps the saga's progress, so that it has no recovery of its own."""
         self.waiting: str | None = None

@@ -1,6 +1,6 @@
 """What a search has learned so far, and the report that this comes to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from sagaharness.judge.judgement import Judgement
@@ -34,6 +34,8 @@ class Tally:
     questions: dict[str, Question] = field(default_factory=dict)
     """One for each line that the user would have to add."""
     machine_parts: set[str] = field(default_factory=set)
+    bounds: set[str] = field(default_factory=set)
+    """What some run took for granted."""
 
     def count(self, plan: Plan, judgement: Judgement) -> None:
         history = judgement.history
@@ -41,10 +43,11 @@ class Tally:
         self.committed = self.committed or any(outcome.committed for outcome in judgement.outcomes)
         self.called.update(history.by_name)
         self.doubts += history.doubts
-        for question in questions_of(judgement) if judgement.unknowns or history.questions else ():
-            if question.fix not in self.questions:
-                self.questions[question.fix] = replace(question, plan=plan)
+        if judgement.unknowns or history.questions:
+            self.ask(questions_of(judgement), plan)
         self.machine_parts |= judgement.machine_parts
+        if history.bounds:
+            self.bounds.update(history.bounds)
         if history.samples_beats:
             self.sampled.add(("idle time", BEATS))
         for fault in history.fired:
@@ -53,6 +56,11 @@ class Tally:
         for cause in judgement.causes:
             self._record(cause, plan)
 
+    def ask(self, questions: Iterable[Question], plan: Plan) -> None:
+        for question in questions:
+            if question.fix not in self.questions:
+                self.questions[question.fix] = replace(question, plan=plan)
+
     def add(self, later: "Tally") -> None:
         self.runs += later.runs
         self.committed |= later.committed
@@ -60,6 +68,7 @@ class Tally:
         self.tried |= later.tried
         self.sampled |= later.sampled
         self.machine_parts |= later.machine_parts
+        self.bounds |= later.bounds
         self.doubts += later.doubts
         for cause, plan in later.failures.items():
             self._record(cause, plan)
@@ -89,7 +98,7 @@ class Tally:
         report.questions = [_with_timeline(question, runner) for question in self.questions.values()]
         report.questions += self._never_refused(runner)
         report.notes = _unverified(runner) + runner.machine.unreached(self.machine_parts)
-        report.bounds = list(bounds_of(runner, limits, set(self.skipped.values())))
+        report.bounds = [*bounds_of(runner, limits, self.skipped, self.called), *sorted(self.bounds)]
         report.is_cut_short = bool(stopped or report.doubts or any(not finding.plan for finding in findings))
         _accept(report, accepted)
         if report.findings and runner.recipe.graph and not self.committed:

@@ -74,6 +74,15 @@ class SteppedRun:
         times = (moment(self.recipe.origin, timer.when) for timer in timers)
         return list(map(Scheduled, times, events))
 
+    def arm(self, fault: Fault) -> None:
+        simulation = self.simulation
+        if fault.does.caller == "crash" and self.recipe.memory is None:
+            with simulation:
+                simulation.assemble()
+            if self.recipe.memory is None:  # Nothing had said that this saga could crash.
+                self.recipe.keep_memory(simulation)
+        simulation.exchange.arm(fault)
+
     def given(self, moves: Sequence[Any]) -> None:
         __tracebackhide__ = True
         kept = len(self.snapshots)

@@ -6,6 +6,7 @@ not been seen to repeat is a deadline, and is never passed. A `CloseLook` finds 
 
 from typing import Any
 
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.introspection.held_values import Reading, counters_in, differences, held_values
 from sagaharness.kernel.source import is_users
 from sagaharness.kernel.timers import NEVER, SECOND, Timer, micros
@@ -97,6 +98,7 @@ class IdleTime:
             return None
         if deadline == NEVER and (now >= end or lull.is_rigid) and self._has_beaten_enough(lull, waits, patient):
             self._note_hurry(lull, deadline)
+            assumed(self.scheduler).add("timers that act within 31 days of the last step")
             return None
         is_working = waits and deadline < NEVER and self._only_sleeps(lull)
         if is_working and not self.injector.holds and self._may_end_by_itself(lull):

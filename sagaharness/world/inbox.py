@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.model.history import Delivery
 from sagaharness.world.injector import Injector
 
@@ -25,4 +26,5 @@ class Inbox(deque[Delivery]):
 
     def put_back(self, delivery: Delivery) -> None:
         """For an event that was taken and never acknowledged."""
+        assumed(self.injector.scheduler).add("redelivery of an event after a failure or a crash")
         self.appendleft(replace(delivery, origin="retry", occurrence=0, fault=None, arrived=0))

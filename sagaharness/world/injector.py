@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.kernel.process import Process
 from sagaharness.kernel.scheduler import Scheduler
 from sagaharness.kernel.source import users_stack
@@ -85,6 +86,7 @@ class Injector:
         if fault.lasting is None:
             if tries == fault.times == OUTAGE:
                 self.history.outlasted[fault] = call.tick, users_stack()
+                assumed(self.scheduler).add("outages of up to 1,000 tries or 30 days")
             return tries < fault.times
         elapsed, extra_tries = call.micros - began, tries - max(fault.times, OUTAGE)
         if elapsed >= LONGEST_OUTAGE or extra_tries >= MOST_HURRIED_TRIES:

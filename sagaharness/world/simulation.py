@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet, proxy
 
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.intercept.environment import environment
 from sagaharness.intercept.network import Allowed
 from sagaharness.intercept.registry import Patch, apply
@@ -105,7 +106,7 @@ class Simulation(World):
         self.livelock.count(timer)
         self.idle.count(timer)
         history.tick += 1
-        if history.has_store and self._waiting:
+        if history.can_crash and self._waiting:
             history.waited_until = self.scheduler.now
         if timer.process is not self.outside:
             history.last_wake = history.last_alarm = history.tick
@@ -331,6 +332,7 @@ class Simulation(World):
         # What also came out of `start` was seen, whichever task it ended.
         failures = [each for host in hosts if host.process.failed for each in host.process.unretrieved()]
         history.unseen = [Death(where, error) for where, error in failures if error is not history.error]
+        history.bounds = self.scheduler.locals.get(assumed, ())
         history.drew, history.reads_clock = self.scheduler.drew, self.scheduler.clock_reads > 0
         if self.cluster.pauses or self.recipe.correlate:
             history.may_race, history.can_take_over = True, len(hosts) > 1 and hosts[0].recovers

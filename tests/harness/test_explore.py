@@ -152,7 +152,7 @@ def test_a_pass_names_its_bounds():
 
     harness = SagaHarness(start=place, graph=CompensationGraph(Step("card.charge", kind="pivot")), max_delay=90)
     report = harness.explore("o1", max_faults=1, faults="error")
-    bounds = "The pass holds for up to 1 fault in a run; only those in faults=; delays of up to 90 seconds."
+    bounds = "holds for up to 1 fault in a run; only those in faults=; one instance at a time; delays of up to 90 s"
     assert bounds in str(report)
     assert bounds in str(type(report).from_json(report.to_json()))
     assert "The pass holds" not in str(harness.explore("o1", raises=False))

@@ -81,6 +81,10 @@ def test_a_lost_child_is_not_redelivered_unless_it_is_rejected():
     assert plans(Shop(task_reject_on_worker_lost=True).harness(crash="child"), "o1") == set()
 
 
+def test_a_pass_names_the_kind_of_crash():
+    assert 'crashes of the whole worker (crash="worker")' in Shop().harness().explore("o1", faults=CRASHES).bounds
+
+
 def test_redis_redelivers_after_its_visibility_timeout():
     harness = Shop(broker_url="redis://redis.test").harness()
     harness.inject(Fault.crash_after("payments.charge"))

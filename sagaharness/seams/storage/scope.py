@@ -8,7 +8,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from sagaharness.extend import STORE, Call, Routes, World, is_async, shape_of
+from sagaharness.extend import STORE, Call, Guard, Routes, World, is_async, shape_of
 from sagaharness.seams.storage.drivers import connections_in, driver_of
 from sagaharness.seams.storage.journal import Journal
 
@@ -24,6 +24,10 @@ def is_transaction(value: Any) -> bool:
     if not (hasattr(type(value), "commit") and hasattr(type(value), "rollback")):
         return False
     return all(callable(method) and not shape_of(method).required for method in (value.commit, value.rollback))
+
+
+def block_bound(owner: str) -> str:
+    return f"no failure of a with block or a rollback on {owner}"
 
 
 def then(value: Any, follow_up: Callable[[], None]) -> Any:
@@ -84,7 +88,14 @@ class Scope:
 
     def run_locally(self, method: str, work: Callable[[], Any]) -> Any:
         self.used()
+        if self.has_rollback and self.is_local(method):
+            self._spare()
         return self._roll_back(work) if method == "rollback" and self.has_rollback else work()
+
+    def _spare(self) -> None:
+        """What is done here is no call. On a real database, the statements that it leads to are."""
+        if not self.holds_database:
+            Guard(self.world.scheduler).assume(block_bound(self.owner))
 
     def used(self) -> None:
         on_death = self.world.host.process.on_death
@@ -128,6 +139,7 @@ class Scope:
         return bool(self.parent) and all(hasattr(type(self.target), name) for name in ("acquire", "release"))
 
     def entering(self) -> None:
+        self._spare()
         if not self._is_lock:
             self._before_entry = self.journal.look()
 

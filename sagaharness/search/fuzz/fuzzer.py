@@ -145,6 +145,7 @@ class Fuzzer:
             tally = replace(total.tally, runs=total.runs, doubts=total.tally.doubts + doubts)
             runner = Runner(self.recipe, total.events)
             report = tally.report_of(findings, runner, self.limits, self.accepted, total.stopped)
+        report.bounds.insert(0, "the plans that were drawn")
         if not total.stopped:
             SavedFailures(self.recipe, self.events, is_seeded=self.is_seeded).replace(total.failures.values())
         if report.verdict != "passed":
