@@ -301,9 +301,12 @@ class LibraryMemory(_WithLibraries):
         """The modules that a fake or the store is built on. What those hold may live elsewhere."""
         super().__init__(filter(None, map(module_of, own.reached.values())))
         for value in own.reached.values():
-            if is_left_alone(type(value).__module__) and id(value) not in elsewhere.reached:
-                self._home = type(value).__module__
-                self._walk(each for each in (members_of(value) or {}).values() if self._is_collection(each))
+            home = type(value).__module__
+            is_wired_outside = is_librarys(home) and not self._libraries.includes(value)
+            if (is_left_alone(home) or is_wired_outside) and id(value) not in elsewhere.reached:
+                self._home = home
+                parts = [*(members_of(value) or {}).values(), *[value] * is_wired_outside]
+                self._walk(filter(self._is_collection, parts))
         _awaiting_imports.add(self)
 
     @property

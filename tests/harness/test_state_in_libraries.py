@@ -28,6 +28,10 @@ def in_a_cached_call():
 class Registry:
     notes = {}
 
+class Client:
+    def __init__(self):
+        self.notes, self.sender = {}, threading.Thread()
+
 def in_a_class():
     return Registry.notes
 
@@ -185,3 +189,10 @@ def test_djangos_cache_in_memory():
     refusal, verdict = output.splitlines()
     assert "memory of django.core.cache.backends.locmem" in refusal
     assert verdict == "passed"
+
+
+def test_an_undo_log_in_a_librarys_object_that_holds_a_thread_is_refused(library):
+    client = library.Client()
+    with pytest.raises(SetupError, match="memory of notebook_kit"):
+        search(lambda order: client.notes.update({order: True}), lambda order: order in client.notes)
+    assert search(lambda order: client.notes.update({order: True}), bool)
