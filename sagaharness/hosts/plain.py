@@ -74,7 +74,7 @@ class PlainHost(Host):
         process = self.process
         try:
             provided = self.world.provide()
-            self.saga = self.build(provided)
+            self.saga = self._built(provided)
         except Exception as error:
             if self.world.is_injected(error, loosely=True):
                 return self.world.restart(self)
@@ -97,6 +97,13 @@ class PlainHost(Host):
             for lane in self.lanes:
                 self._open(lane)
         return None
+
+    def _built(self, provided: Mapping[str, Any]) -> Any:
+        self.is_building = True
+        try:
+            return self.build(provided)
+        finally:
+            self.is_building = False
 
     def crash(self) -> None:
         for lane in self.lanes:
@@ -179,7 +186,7 @@ class PlainHost(Host):
         if lane.owner not in self.own_entries:
             self.world.instances.enter(None)  # A sweeper that the factory starts works for every instance.
             provided = self.world.provide()
-            saga = self.history.instances[lane.owner].saga = self.build(provided)
+            saga = self.history.instances[lane.owner].saga = self._built(provided)
             self.own_entries[lane.owner] = self.entry_of(saga, provided)
         return self.own_entries[lane.owner]
 

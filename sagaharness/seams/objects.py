@@ -13,6 +13,7 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+from sagaharness.intercept.assumptions import assumed
 from sagaharness.introspection.members import is_method
 from sagaharness.introspection.signatures import is_mock
 from sagaharness.model.call import Call
@@ -141,8 +142,12 @@ class Link:
         self.watches_all = False
 
     def attribute(self, name: str, proxy: Proxy) -> Any:
+        if self.world.on_bypass:
+            self.world.on_bypass(self.owner)
         value = getattr(self.target, name)
         if name[0] == "_" or type(value) in PLAIN_DATA or isinstance(value, Proxy):
+            if self._is_way_in(name, value):
+                self.bypassed()
             return value
         path = f"{self.path}.{name}"
         is_part = self.active and not (_is_data(value) or driver_of(self.target))
@@ -154,6 +159,17 @@ class Link:
         if callable(value) and (not isinstance(value, type) or path in self.routes.named):
             return function_for(value, name, proxy)
         return value
+
+    def _is_way_in(self, name: str, value: Any) -> bool:
+        """Whether reading the attribute runs the fake's code, or gives the saga something to change."""
+        if self.handle is not None or name[:2] == "__" or isinstance(value, Proxy):
+            return False
+        is_constant = type(value) in ATOMS or type(value) in (tuple, frozenset)
+        return not is_constant or isinstance(getattr(type(self.target), name, None), property)
+
+    def bypassed(self) -> None:
+        if self.world.in_sagas_work and not driver_of(self.target):
+            assumed(self.world.scheduler).add(bypass_bound(self.owner))
 
     def entering(self) -> None:
         self.fence()
@@ -178,6 +194,12 @@ class Link:
         if world.scheduler.closed and world.scheduler.process:
             world.scheduler.refuse()
         world.states.stale = True
+        if world.on_bypass:
+            world.on_bypass(self.owner)
+
+
+def bypass_bound(owner: str) -> str:
+    return f"no failure where the saga uses {owner} with no call"
 
 
 def watch(target: Any, name: str, routes: Routes, world: World) -> Any:

@@ -35,10 +35,12 @@ class Proxy(Uncopied):
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._link.fence()
+        self._link.bypassed()
         setattr(self._link.target, name, value)
 
     def __delattr__(self, name: str) -> None:
         self._link.fence()
+        self._link.bypassed()
         delattr(self._link.target, name)
 
     def __eq__(self, other: object) -> Any:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from sagaharness.assembly.recipe import Recipe
 from sagaharness.intercept.libraries import REFUSED
@@ -13,7 +14,6 @@ from sagaharness.model.fault import Plan
 from sagaharness.model.finding import Question
 from sagaharness.model.history import History
 from sagaharness.search.choices import Scope
-from sagaharness.search.library_state import refuse_state_in_libraries
 from sagaharness.search.probes import probe
 from sagaharness.search.runner import Runner
 
@@ -24,12 +24,14 @@ UNSEEN_REPEATS, MOST_NOISE = 12, 5
 FIX = "Replace the client with a fake, Participant(YourFake, patch=...)"
 
 
-def refuse_native_clients(runner: Runner, scope: Scope, max_faults: int) -> None:
-    """And, from the same probes, a saga that keeps its state in a library."""
-    usual, lookout = runner.unfaulted, _Lookout(runner)
+def refuse_native_clients(
+    runner: Runner, scope: Scope, max_faults: int, observe: Callable[[Plan], History]
+) -> dict[Plan, History]:
+    """Gives the probes that it has run. There are none if the run with no fault fails."""
+    usual, lookout = runner.unfaulted, _Lookout(runner, observe)
     lookout.refuse_clients(())
     if usual.violations:
-        return
+        return {}
     with (traffic := Traffic(runner.recipe.allowed)).watched(closely=False):
         probes = probe(usual.history, scope, max_faults, lookout.run)
     called, may_have_escaped = set(usual.history.by_name), traffic.has_sent or traffic.lines
@@ -39,17 +41,17 @@ def refuse_native_clients(runner: Runner, scope: Scope, max_faults: int) -> None
         if is_new or (may_have_escaped and lookout.watch(plan, closely=False).is_suspect):
             lookout.refuse_clients(plan)
         called.update(history.by_name)
-    refuse_state_in_libraries(runner, scope, max_faults, probes)
+    return probes
 
 
 class _Lookout:
-    def __init__(self, runner: Runner) -> None:
-        self.runner, self.allowed = runner, runner.recipe.allowed
+    def __init__(self, runner: Runner, observe: Callable[[Plan], History]) -> None:
+        self.observe, self.allowed = observe, runner.recipe.allowed
         self._globals = runner.recipe.memory or Checkpoint(runner.recipe.runtime.code)
 
     def run(self, plan: Plan) -> History:
         """The search must not find what a fault here has left in the saga's globals."""
-        history = self.runner.observe(plan)
+        history = self.observe(plan)
         if plan:
             self._globals.restore()
         return history

@@ -18,12 +18,13 @@ from sagaharness.search.branch_queue import BranchQueue
 from sagaharness.search.budget import Budget, Limits, OutOfBudget
 from sagaharness.search.choices import Scope
 from sagaharness.search.determinism import difference
-from sagaharness.search.escapes import older_threads, refuse_native_clients
+from sagaharness.search.escapes import older_threads
 from sagaharness.search.expansion import BatchResult, Branch, Expander, Level
 from sagaharness.search.runner import Runner
 from sagaharness.search.sampling import MOST_PAIRS, shares
 from sagaharness.search.session import session
 from sagaharness.search.tally import Tally
+from sagaharness.search.trials import trial_runs
 
 Spread = Callable[[BranchQueue, Level], Iterator[tuple[list[Branch], BatchResult | None]]]
 """Expands a level elsewhere. Gives its branches in order, in batches, each with its result if that was finished."""
@@ -125,7 +126,7 @@ class Explorer:
             first = runner.run(())  # A library that has just set itself up may have changed the run.
         judgement = runner.unfaulted
         self.tally.count((), judgement)
-        refuse_native_clients(runner, self.expander.scope, self.limits.max_faults)
+        self.tally.add(trial_runs(runner, self.expander.scope, self.limits.max_faults))
         if doubt := difference((), first.history, judgement.history):
             self.tally.doubts.append(doubt)
         return [] if judgement.violations or self.tally.doubts else self.expander.roots()

@@ -13,7 +13,7 @@ from sagaharness.model.fault import Plan
 from sagaharness.model.history import History
 from sagaharness.search.choices import Scope
 from sagaharness.search.pause_points import next_pauses
-from sagaharness.search.probes import next_faults
+from sagaharness.search.probes import crashes
 from sagaharness.search.runner import Runner
 
 
@@ -41,12 +41,7 @@ def _plans(runner: Runner, scope: Scope, max_faults: int, probes: Mapping[Plan, 
     if (runner.recipe.replicas or 1) > 1:
         yield ()
         yield from ((pause,) for pause in next_pauses(runner.unfaulted.history, runner.recipe))
-    tried = set()
-    for plan, history in probes.items():
-        for fault in next_faults(plan, history, scope) if len(plan) < max_faults else ():
-            if fault.does.caller == "crash" and (fault.kind, fault.target, min(fault.occurrence, 4)) not in tried:
-                tried.add((fault.kind, fault.target, min(fault.occurrence, 4)))
-                yield *plan, fault
+    yield from crashes(probes, scope, max_faults)
 
 
 class _Trial:

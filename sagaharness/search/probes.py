@@ -1,7 +1,7 @@
 """A few plans that, between them, take the saga down each of its ways: forward, back, and to a person."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 
 from sagaharness.model.fault import OUTAGE, Fault, Plan
@@ -28,6 +28,16 @@ def probe(usual: History, scope: Scope, max_faults: int, run: Callable[[Plan], H
                 todo.append(outage := (*plan, replace(fault, times=OUTAGE)))
                 runs[outage] = run(outage)
     return runs
+
+
+def crashes(probes: Mapping[Plan, History], scope: Scope, max_faults: int) -> Iterator[Plan]:
+    """A crash at each call that the probes reach."""
+    tried = set()
+    for plan, history in probes.items():
+        for fault in next_faults(plan, history, scope) if len(plan) < max_faults else ():
+            if fault.does.caller == "crash" and (fault.kind, fault.target, min(fault.occurrence, 4)) not in tried:
+                tried.add((fault.kind, fault.target, min(fault.occurrence, 4)))
+                yield *plan, fault
 
 
 def next_faults(plan: Plan, history: History, scope: Scope) -> Iterator[Fault]:

@@ -84,7 +84,7 @@ class Runner:
                 output = hold_output(simulation)
                 parts = watch_transitions(simulation.patch) if self.machine.may_exist else None
                 with trace_exceptions(simulation.scheduler) if tracing else NO_TRACE as raised:
-                    self._play(simulation, plan)
+                    self.play(simulation, plan)
                     judgement = self.examine(simulation, baseline, rerun, is_baseline=not plan)
                     if self.overdue(judgement.history):
                         judgement = Judgement(judgement.history)
@@ -115,14 +115,14 @@ class Runner:
             return []
         return [fault for fault, delay in history.delays.items() if delay > micros(most)]
 
-    def _play(self, simulation: Simulation, plan: Plan) -> None:
+    def play(self, simulation: Simulation, plan: Plan) -> None:
         for fault in plan:
             simulation.injector.arm(fault)
         simulation.script.extend(map(copied, self.events))
         simulation.finish()
 
     def _rerun(self, plan: Plan, which: Rerun, closely: bool = False) -> History:
-        return rerun_of(self.recipe, which, partial(self._play, plan=plan), closely=closely)
+        return rerun_of(self.recipe, which, partial(self.play, plan=plan), closely=closely)
 
     def examine(
         self, simulation: Simulation, baseline: Baseline | None, rerun: Rerunner, *, is_baseline: bool = False

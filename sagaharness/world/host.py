@@ -18,6 +18,8 @@ class Host(ABC):
     """What the test sees as `run.saga`."""
     is_up = True
     """False until the first `boot` has got far enough for events to be delivered."""
+    is_building = False
+    """Whether the saga's factory is running."""
     is_cancellable = False
     recovers = False
     """Whether, as it boots after a crash, it takes up the unfinished work that it finds."""

@@ -83,6 +83,8 @@ class World(ABC):
         self.escaped: BaseException | None = None
         """What a handler raised while the test was stepping."""
         self.lends_handles = False
+        self.on_bypass: Callable[[str], None] | None = None
+        """Told a participant's name just before it is used with no call."""
         self.building: str | None = None
         """The participant whose factory is running."""
         self._inboxes: dict[str, Inbox] = {}
@@ -100,6 +102,11 @@ class World(ABC):
     def in_saga(self) -> bool:
         """Whether the running code is the saga's, and not a participant's or the test's."""
         return self.scheduler.process in self.cluster.by_process
+
+    @property
+    def in_sagas_work(self) -> bool:
+        """Not in its factory, which may be the test's own code, setting the fakes up."""
+        return self.in_saga and self.host.is_up and not self.host.is_building
 
     @property
     def in_flight(self) -> int:

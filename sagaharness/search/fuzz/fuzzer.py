@@ -22,7 +22,7 @@ from sagaharness.reports.report import Report
 from sagaharness.search.budget import Budget, Limits, OutOfBudget
 from sagaharness.search.choices import Scope
 from sagaharness.search.determinism import difference
-from sagaharness.search.escapes import older_threads, refuse_native_clients
+from sagaharness.search.escapes import older_threads
 from sagaharness.search.fuzz.corpus import Corpus, behaviour
 from sagaharness.search.fuzz.examples import Events, Example, Examples, batches, default_examples, default_seed
 from sagaharness.search.fuzz.saved import SavedFailures
@@ -31,6 +31,7 @@ from sagaharness.search.pause_points import next_pauses
 from sagaharness.search.runner import Runner
 from sagaharness.search.shrink import Reducer, Tried, complexity, ranked
 from sagaharness.search.tally import Tally
+from sagaharness.search.trials import trial_runs
 
 PLANS_PER_EXAMPLE = 8
 RECHECK_EVERY = 32
@@ -228,7 +229,7 @@ class _Search:
         else:
             found.tally.questions |= older_threads(self.recipe)
             runner.run(())  # A library may set itself up on first use, and draw on the run's randomness.
-            refuse_native_clients(runner, self.scope, self.limits.max_faults)
+            found.tally.add(trial_runs(runner, self.scope, self.limits.max_faults))
         judgement = runner.unfaulted
         if (manner := behaviour(judgement.history)) not in self.corpora:
             self.corpora[manner] = Corpus(self.scope, self.limits.max_faults, found.tally.skipped)
