@@ -84,6 +84,15 @@ class Checkpoint:
         later._restorers = {key: noted_again(restore) for key, restore in self._restorers.items()}
         return later
 
+    @staticmethod
+    def in_common(checkpoints: Iterable["Checkpoint"]) -> "Checkpoint":
+        """The places that several of them have noted."""
+        common, noted = Checkpoint(()), set[Hashable]()
+        for checkpoint in checkpoints:
+            common._restorers |= {key: restore for key, restore in checkpoint._restorers.items() if key in noted}
+            noted.update(checkpoint._restorers)
+        return common
+
     def without_caches(self) -> "Checkpoint":
         """A function's cache can be emptied, but not put back."""
         kept = copy(self)

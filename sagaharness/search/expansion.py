@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from sagaharness.judge.judgement import Judgement
@@ -19,6 +19,7 @@ from sagaharness.search.pause_points import without_repeats
 from sagaharness.search.runner import Runner
 from sagaharness.search.sampling import Likeness, Share, likeness_of, shared_out, ticks_at
 from sagaharness.search.tally import Tally
+from sagaharness.search.trials import fakes_share
 
 ROOT_SHARE = 8
 """The run with no fault is cut into branches of this many first faults, so that one level can be spread too."""
@@ -180,7 +181,8 @@ class Expansion:
         """Run the plan in other orders. Give those that make a call which no other does, for faults to be tried on."""
         recipe = self.expander.runner.recipe
         # An invariant may look at anything, such as the order of the calls.
-        orders = Interleavings(recipe, self._count, self._points, self.level.max_pauses, reduces=not recipe.invariants)
+        share, reduces = cache(partial(fakes_share, self.expander.runner, self.plan)), not recipe.invariants
+        orders = Interleavings(recipe, self._count, self._points, share, self.level.max_pauses, reduces=reduces)
         orders.search(self.plan, self.history)
         return [] if self.level.is_last else [Branch(*each) for each in orders.with_new_calls]
 

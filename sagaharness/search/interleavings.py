@@ -2,7 +2,7 @@
 
 The reduction learns from runs. A participant answers by what it has been sent, so an order need not be run if each
 participant has already had its calls in that order, and gave the same answers and ended in the same state. Such an
-order is still followed to those that a further pause makes of it.
+order is still followed to those that a further pause makes of it. None of that holds for participants that share data.
 """
 
 from bisect import bisect
@@ -48,8 +48,16 @@ class Interleavings:
     """The search around one plan. What comes of it depends on nothing else, so it is the same in any process."""
 
     def __init__(
-        self, recipe: Recipe, run: Callable[[Plan], Judgement], keep: KeepPoints, max_pauses: int, *, reduces: bool
+        self,
+        recipe: Recipe,
+        run: Callable[[Plan], Judgement],
+        keep: KeepPoints,
+        fakes_share: Callable[[], bool],
+        max_pauses: int,
+        *,
+        reduces: bool,
     ) -> None:
+        self.fakes_share = fakes_share
         self.recipe, self.run, self.keep, self.max_pauses, self.reduces = recipe, run, keep, max_pauses, reduces
         self.with_new_calls: list[tuple[Plan, int, int]] = []
         """Each plan that led to a call which none before it did, with the tick before that call, and its last tick."""
@@ -69,7 +77,7 @@ class Interleavings:
         while self._todo:
             plan, forecast = self._todo.popleft()
             # The saga's own memory is not watched, so with no fault each single pause is run.
-            if forecast and len(plan) > 1 and self._is_known(forecast):
+            if forecast and len(plan) > 1 and self._is_known(forecast) and not self.fakes_share():
                 self._queue_forecasts(plan, forecast)
             elif not (judgement := self.run(plan)).violations and plan[-1] in judgement.history.fired:
                 self._note_new_calls(plan, judgement.history)

@@ -75,3 +75,31 @@ def test_the_search_meets_all_that_any_order_can_give_in_fewer_runs():
 def test_calls_that_cannot_affect_each_other_are_not_reordered_beyond_one_pause():
     _, runs = search([[(register, "add", number) for number in range(4)] for register in ("x", "y")])
     assert runs == 7  # With no pause, and with one before the first worker's event and each of its five calls.
+
+
+def test_no_order_is_left_out_where_two_fakes_share_their_data():
+    shared, answers = {}, [[], []]
+
+    class Reader:
+        def __init__(self):
+            shared.update(a=0, b=0)
+
+        def read(self, key):
+            return shared[key]
+
+    class Writer:
+        def write(self, key, number):
+            shared[key] = number
+
+    def start(worker, reader, writer, log):
+        for _ in range(2 - worker):
+            writer.write("a", worker + 1)
+        answers[worker].append(reader.read("a"))
+        if worker:
+            reader.read("b")
+        log.done(worker=worker)
+
+    graph = CompensationGraph(Step("log.done", kind="pivot"))
+    harness = SagaHarness(start=start, graph=graph, participants={"reader": Reader, "writer": Writer})
+    harness.explore(together(0, 1), max_faults=0)
+    assert set(zip(*answers, strict=True)) == {(1, 1), (1, 2), (2, 2)}
