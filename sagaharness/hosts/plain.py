@@ -16,6 +16,7 @@ from sagaharness.model.messages import NO_EVENT
 from sagaharness.model.values import ATOMS
 from sagaharness.world.host import Host
 from sagaharness.world.inbox import Inbox
+from sagaharness.world.instances import START
 from sagaharness.world.world import World
 
 
@@ -222,6 +223,7 @@ class PlainHost(Host):
             start = self._entry_for(lane).start
             assert start
             self.world.instances.enter(delivery.instance)
+            START.set(delivery.arrived)
             value = start(delivery.event)
             kind: Any = type(value)
             if is_awaitable(kind):

@@ -137,6 +137,8 @@ class _Tracer:
 
     def _on_clause(self, frame: FrameType, raised: Raised, clause: ast.ExceptHandler) -> None:
         line = _line_of(frame)
+        if raised.is_caught and raised.handler and line.code.replace(" ", "").startswith("except*"):
+            return  # Python goes through these clauses again once one of them has run.
         if not shares_a_line(clause, frame):
             self._testing[id(frame)] = raised, line, clause
         elif (is_fit := fits(clause, frame, raised.kind)) is None:

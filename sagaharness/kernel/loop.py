@@ -15,7 +15,7 @@ from weakref import ref
 from sagaharness.kernel.process import Process, Uncaught
 from sagaharness.kernel.real_thread import real_thread
 from sagaharness.kernel.scheduler import Scheduler, current
-from sagaharness.kernel.source import calling_line
+from sagaharness.kernel.source import users_lines
 from sagaharness.kernel.timers import SECOND, Timer, micros
 from sagaharness.kernel.waiting import Waiter
 
@@ -38,7 +38,7 @@ class Future(asyncio.Future[Any]):
 class Task(asyncio.Task[Any]):
     def __init__(self, coroutine: Any, loop: VirtualLoop, **options: Any) -> None:
         self.serial = loop.scheduler.next_serial()
-        self.source = calling_line() if loop.scheduler.tracing else None
+        self.lines = users_lines() if loop.scheduler.tracing else ()
         super().__init__(coroutine, loop=loop, **options)
 
     def __hash__(self) -> int:

@@ -6,11 +6,13 @@ from asyncio import current_task
 from asyncio.events import _get_running_loop
 from collections.abc import Iterator
 from functools import lru_cache
-from types import FrameType, ModuleType
+from traceback import walk_stack
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+MOST_LINES = 30
 
 
 @lru_cache(maxsize=4096)
@@ -33,13 +35,24 @@ def is_users(subject: type | ModuleType) -> bool:
     return owner_of(file) == "user" if file else getattr(module, "__name__", "__main__") == "__main__"
 
 
-def calling_line() -> str | None:
-    """The innermost line of the user's on the stack, else the line that made the running task, else a library's."""
-    frame = sys._getframe(2)
-    if line := line_in(frame):
+def calling_line(name: str | None = None) -> str | None:
+    """The innermost line of the user's that led here, else a library's.
+
+    For a call's `name`, the line of a function that names it comes before that of a helper which was only handed it.
+    """
+    lines = users_lines()
+    method = name and name.rpartition(".")[2]
+    naming = (place for code, place in lines if code and method and method in (*code.co_names, *code.co_consts))
+    if line := next(naming, None) or next((place for _, place in lines), None):
         return line
-    creator: str | None = getattr(current_task(), "source", None) if _get_running_loop() else None
-    return creator or line_in(frame, "library")
+    return None if name else line_in(sys._getframe(2), "library")
+
+
+def users_lines() -> list[tuple[CodeType | None, str]]:
+    """Innermost first: those on the stack, and then those that made the running task."""
+    frames = (frame for frame, _ in walk_stack(sys._getframe(1)) if owner_of(frame.f_code.co_filename) == "user")
+    made_at = getattr(current_task(), "lines", ()) if _get_running_loop() else ()
+    return [*((frame.f_code, _place(frame)) for frame in frames), *made_at][:MOST_LINES]
 
 
 def users_stack() -> str:

@@ -72,7 +72,7 @@ class Call:
         "args", "awaitable", "cancellable", "command", "concurrent", "contested", "endpoint", "error", "expired",
         "fault", "handle", "instance", "item", "key", "landed", "live_args", "micros", "name", "occurrence",
         "on_send", "origin", "process", "repeat", "replica", "reply", "result", "returned", "seen", "seen_tick",
-        "source", "stack", "tick", "took_effect", "waiter", "work",
+        "source", "stack", "start", "tick", "took_effect", "waiter", "work", "wrote",
     )  # fmt: skip
 
     def __init__(self, endpoint: Endpoint, args: dict[str, Any], work: Any = None) -> None:
@@ -101,6 +101,9 @@ class Call:
         # The object, returned by an earlier call, whose method this is.
         self.handle: Any = None
         self.source: str | None = None
+        # In a traced run, when the event arrived whose `start` made it; and in a race, whether it changed its fake.
+        self.start = 0
+        self.wrote: bool | None = None
         # The user's lines that led to it, if a search asked for them.
         self.stack = ""
         self.reply: tuple[Seen, Any, bool] | None = None

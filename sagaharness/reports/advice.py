@@ -15,8 +15,8 @@ from sagaharness.model.cause import trigger_of
 from sagaharness.model.history import History
 from sagaharness.reports.clues import exceptions_of, is_slip, listed
 from sagaharness.reports.narrator import Narrator
-from sagaharness.reports.races import conflict_in
-from sagaharness.reports.wording import counted, is_unanswered
+from sagaharness.reports.races import as_seen_by, conflict_in
+from sagaharness.reports.wording import counted, event_called, is_unanswered
 
 BY_RULE = {
     "not_finished": "A graph that begins with a retriable step has no way back. Retry until it is done, or escalate.",
@@ -78,11 +78,17 @@ def undo_of_missing(violation: Violation, history: History) -> Call | None:
     return next((undo for undo in undos if undo.took_effect and undo.landed > last.landed), None)
 
 
+def _instance_of(violation: Violation, judgement: Judgement) -> int:
+    if call := violation.call or violation.other:
+        return call.instance
+    return next((each.instance for each in judgement.outcomes if each.missing and each.missing == violation.step), 0)
+
+
 class _Adviser:
     def __init__(self, violation: Violation, judgement: Judgement, narrator: Narrator) -> None:
         self.violation, self.judgement, self.narrator = violation, judgement, narrator
-        self.history = history = judgement.history
-        self.fault = history.last_fault
+        self.history = history = as_seen_by(_instance_of(violation, judgement), judgement.history)
+        self.fault = judgement.history.last_fault
         self.trigger = trigger_of(self.fault)
         self.exceptions = exceptions_of(judgement)
         self.failed = next((call for call in reversed(history.calls) if call.seen in ("failed", "timeout")), None)
@@ -94,7 +100,7 @@ class _Adviser:
         if violation.kind == "unhandled":
             # A participant's failure needs one `except` at the top, whichever line it came through.
             death = violation.detail
-            is_a_calls = any(call.reply and call.reply[1] is death.error for call in self.history.calls)
+            is_a_calls = any(call.reply and call.reply[1] is death.error for call in self.judgement.history.calls)
             return Advice(self._unhandled(), death.where if is_a_calls else violation.rule)
         if violation.kind == "race" or (self.history.pauses and violation.kind != "invariant"):
             return self._race()
@@ -122,7 +128,8 @@ class _Adviser:
         return self._about(violation.call, violation.rule, text)
 
     def _race(self) -> Advice:
-        conflict = conflict_in(self.history, self.violation)
+        history = self.judgement.history
+        conflict = conflict_in(history, self.violation)
         call = conflict.later if conflict else self.violation.call
         if self.history.is_only_sticky:
             text = "One event left something in its replica's memory that a later one used. Clear it, or store it."
@@ -134,15 +141,20 @@ class _Adviser:
         elif self.violation.kind == "stuck":
             text = "Each may be waiting for the other. Take locks in one order, and put a deadline on each wait."
         elif conflict and conflict.earlier:
+            read, write = (self._named(each) for each in (conflict.earlier, conflict.later))
             text = (
-                f"What {conflict.earlier.name} told the saga was out of date by {conflict.later.name}. "
+                f"What {read} told the saga was out of date by {write}. "
                 "Have the participant check and write in one step, or hold a lock that all replicas share."
             )
-        elif self.history.is_spread and not (self.history.pauses or self.history.instances_overlap):
+        elif self.history.is_spread and not (history.pauses or history.instances_overlap):
             text = "Each replica went by what it keeps in memory, which the other had outdated. Keep that in the store."
         else:
             text = "The work of two instances or replicas can come in this order. Make it safe, or take a lock."
         return self._about(call, "race", text)
+
+    def _named(self, call: Call) -> str:
+        """All statements have one name."""
+        return self.narrator.describe(call) if "sql" in call.args else call.name
 
     def _waits(self, call: Call | None) -> Advice:
         if self.violation.rule == "no_timeout":
@@ -185,7 +197,7 @@ class _Adviser:
         undo = call.endpoint.step.undo if call.endpoint.step else None
         if not (failed or self.fault):
             missing = self.violation.detail
-            if missing and missing not in history.by_name:
+            if missing and not history.by_name.get(missing):
                 return Advice(
                     f"Nothing failed, yet {missing} was never called, so the run did not commit. Make the saga "
                     "reach it, give the harness the events that it waits for, or mark that step optional=True. "
@@ -218,8 +230,8 @@ class _Adviser:
             text = f"{fact} The participant itself refused that undo. Send {undo} first, or in its place."
             return self._in_the_handling(failed, "rollback", text)
         if self.trigger == "repeat" and self.fault:
-            text = f"The second copy of {self.fault.target} led to this. Remember what was handled, and ignore a copy."
-            return Advice(text, "second copy")
+            fact = f"The second copy of {event_called(self.fault.target)} led to this."
+            return Advice(f"{fact} Remember what was handled, and ignore a copy.", "second copy")
         if (len(self.violation.left) == 1 or call is not struck) and (own := self._in_doubt(call, undo)):
             return own
         # Of several tries, the last is the one whose failure the saga had to deal with.
@@ -263,7 +275,11 @@ class _Adviser:
 
     def _on_a_timer(self, call: Call) -> str:
         before = [each for each in self.history.deliveries if each.tick < call.tick]
-        return f" when the timer for {before[-1].name} fired" if before and before[-1].origin == "timer" else ""
+        return (
+            f" when the timer for {event_called(before[-1].name)} fired"
+            if before and before[-1].origin == "timer"
+            else ""
+        )
 
     def _stopped_waiting(self, call: Call) -> bool:
         """Whether the saga never took the reply, or had turned back by then."""
@@ -289,12 +305,14 @@ class _Adviser:
                 text = f"When the retries run out, the outcome is still unknown: {remedy}, or escalate."
             return Advice(f"{fact} {text}", "doubt")
         if call.seen == "failed":
-            return Advice(f"{call.name} failed, yet did some of its work. Undo it too.", "partial")
-        answered = call.seen_tick or (math.inf if call.endpoint.replies else call.tick)
+            remedy = "Undo it too." if undo else "Finish it with another try, or escalate."
+            return Advice(f"{call.name} failed, yet did some of its work. {remedy}", "partial")
+        has_answer = call.endpoint.replies and not (call.endpoint.is_command and call.result is None)
+        answered = call.seen_tick or (math.inf if has_answer else call.tick)
         if self.failed and call.tick < self.failed.seen_tick < answered:
             other = "another call of it" if self.failed.name == call.name else self.failed.name
             text = (
-                f"{call.name} was still under way when {other} failed, and took effect all the same. "
+                f"The saga had no answer from {call.name} when {other} failed, yet it took effect. "
                 "Undo each step that was begun, and not only those that had answered."
             )
             return Advice(text, "under way")
@@ -333,9 +351,9 @@ class _Adviser:
             return ""
         return f" With no crash, the next is {usual[len(steps)].name}, after {listed([each.name for each in steps])}."
 
-    def _cancelled(self, undo: str | None) -> Advice:
+    def _cancelled(self, undo: str | None, *, undo_failed: bool = False) -> Advice:
         since = self._fired_at()
-        if self._was_rolling_back():
+        if self._was_rolling_back() and (undo_failed or not self._undoes_after(since)):
             text = "Run the whole rollback as one task under asyncio.shield: a shield for each call is not enough."
             return Advice(f"The cancellation cut the rollback short. {self._past_a_shield() or text}", "shield")
         fact = f"Once cancelled, the saga {self._instead_of(undo, since)}."
@@ -347,6 +365,9 @@ class _Adviser:
         ):
             return Advice(f"{fact} A cancelled call still takes effect: undo each step that was begun.", "under way")
         return Advice(f"{fact} Catch asyncio.CancelledError, which is no Exception, and run the undos.", "cancellation")
+
+    def _undoes_after(self, tick: int) -> bool:
+        return any(call.tick > tick and call.endpoint.role == "undo" for call in self.history.calls)
 
     def _fired_at(self) -> int:
         return self.history.fired.get(self.fault, 0) if self.fault else 0
@@ -376,7 +397,7 @@ class _Adviser:
             return Advice(f"{text} Keep the undo on record until it is confirmed.", "recovery")
         is_cut_short = undo.fault == self.fault or (self.struck is None and undo.tick < self._fired_at())
         if self.trigger == "cancellation" and is_cut_short:
-            return self._cancelled(undo.name)
+            return self._cancelled(undo.name, undo_failed=True)
         if not undo.fault and undo.landed:
             why = self.narrator.outcome(undo) + (f" ({undo.error})" if str(undo.error or "") else "")
             text = f"No fault struck {undo.name}: the participant itself {why}. Check its arguments and its order."
@@ -443,14 +464,14 @@ class _Adviser:
         return Advice(f"{text} Find out, by retrying it or asking, or escalate.", "pivot in doubt")
 
     def _why_again(self, call: Call, first: Call | None) -> Advice:
-        if first and first.process != call.process:
+        if first and first.process != call.process and any(first.tick < at for at, *_ in self.history.restarts):
             return Advice("It was sent again after the restart. ", "recovery")
         unprovoked = self._about(call, "twice", "")
         if first is None or first is call:
             return unprovoked
         between = (each for each in self.history.deliveries if first.tick < each.tick < call.tick)
         if copy := next((each for each in between if self.history.is_repeat(each)), None):
-            return Advice(f"It was sent again for the second copy of {copy.name}. ", "second copy")
+            return Advice(f"It was sent again for the second copy of {event_called(copy.name)}. ", "second copy")
         if first.seen == "ok" and first.seen_tick < call.tick:
             return unprovoked
         return Advice("It was sent again for want of an answer. ", "retry")
@@ -464,7 +485,10 @@ class _Adviser:
             remedy = "Make the key once, and keep it until the outcome is known."
             if change in ("recovery", "second copy"):
                 remedy = "Work the key out from the event, so that it is the same whenever the event is handled."
-            return Advice(f"{why}Each try has a key of its own. {remedy}", "one key")
+            if self.history.is_durable and change in ("recovery", "retry"):
+                remedy = "The runtime runs that code again: work the key out from the id of the workflow or message."
+            fact = "The two have different keys. " if first and first.key is not None else ""
+            return Advice(f"{why}{fact}{remedy}", "one key")
         text = (
             "Send it once, or with a key that each try shares: Step(..., key=...). "
             "If a repeat is harmless, say idempotent=True; if both are meant, varies=True."

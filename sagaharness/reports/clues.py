@@ -12,6 +12,7 @@ from sagaharness.kernel.exception_trace import Line, Raised
 from sagaharness.kernel.source import owner_of
 from sagaharness.model.history import History
 from sagaharness.reports.brief import cut
+from sagaharness.reports.races import as_seen_by
 
 MOST_EXCEPTIONS = 3
 MOST_NAMED = 4
@@ -68,7 +69,7 @@ def fates(judgement: Judgement, mask: Callable[[str], str]) -> list[str]:
 def _fate(raised: Raised, history: History) -> str:
     is_telling = raised.text and not (_is_an_answer(raised, history) or issubclass(raised.kind, BaseExceptionGroup))
     says = f" ({cut(raised.text.splitlines()[0], 80)})" if is_telling else ""
-    parts = [f"went past {_quoted(line)}" for line in dict.fromkeys(raised.passed[-2:])]
+    parts = [f"went past {_quoted(line)}" for line in dict.fromkeys(raised.passed[-2:]) if line != raised.handler]
     if raised.handler:
         parts.append(f"was caught by {_quoted(raised.handler)}")
     if not raised.is_caught:
@@ -82,7 +83,10 @@ def _quoted(line: Line) -> str:
 
 def contrast(supposing: str, failed: History, passed: History) -> str:
     """`supposing` says how the plan of the run that passed differs."""
+    struck = [call for call in failed.calls if call.fault] + [point.call for point in failed.cancelled_waits]
     here, there = _steps(failed), _steps(passed)
+    if len({call.instance for call in struck}) == 1:
+        here, there = (_steps(as_seen_by(struck[0].instance, each)) for each in (failed, passed))
     if here == there:
         return f"{supposing}, the run passes, though the saga sends the same calls." if passed.fired else ""
     shared = sum(takewhile(bool, map(eq, here, there)))

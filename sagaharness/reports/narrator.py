@@ -17,6 +17,7 @@ from sagaharness.reports.brief import Fields, brief, cut, differing, statement
 from sagaharness.reports.masking import MASK, mask_text, scalars_in, secrets_in, show
 from sagaharness.reports.races import conflict_in, lane_of
 from sagaharness.reports.secret_text import is_secret_name
+from sagaharness.reports.wording import UNHEARD, UNNAMED, event_called
 
 LONGEST_TIMELINE = 2000
 """Of a longer run, a finding keeps the beginning and the end."""
@@ -163,12 +164,18 @@ class Narrator:
         if pause.fault.form:
             return Entry(at, "pause", name, "-- one replica takes the events --", "whenever it is idle")
         outcome = "while time passes" if pause.end_micros > pause.micros else "while others go on"
-        return Entry(at, "pause", name, f"-- paused before {name} --", outcome, lane=self._lane(pause.point.at))
+        return Entry(
+            at, "pause", name, f"-- paused before {event_called(name)} --", outcome, lane=self._lane(pause.point.at)
+        )
 
     def _event(self, at: float, delivery: Delivery) -> Entry:
         fields = {} if isinstance(delivery.event, str) else fields_of(delivery.event)
         whole, short = self._with_fields(delivery.name, fields), ""
-        if len(whole) > CALL_WIDTH:
+        if delivery.name in UNNAMED:
+            whole = self.show(delivery.event)
+            short = f"> {{{brief(scalars_in(delivery.event, self.secrets), CALL_WIDTH - 4, set())}}}"
+            short *= len(whole) > CALL_WIDTH
+        elif len(whole) > CALL_WIDTH:
             short = "> " + self._in_brief(delivery.name, scalars_in(fields, self.secrets), CALL_WIDTH - 2, set())
         return Entry(
             at,
@@ -195,8 +202,10 @@ class Narrator:
             if not call.took_effect:
                 return outcome.replace("took effect", "declined")
             return outcome.replace("took effect", "changed nothing") if self._changed_nothing(call) else outcome
-        if call.error is not None and not (call.seen or endpoint.is_command):
-            return "failed, but its caller had stopped waiting"
+        is_late = bool(fault and fault.after is not None and call.seen in (None, "timeout"))
+        has_failed = call.error is not None or call.result is not None
+        if ((is_late and has_failed) or (call.error is not None and not call.seen)) and not endpoint.is_command:
+            return UNHEARD
         if call.error is not None:
             return f"raised {type(call.error).__name__}"
         answer = "" if endpoint.is_command else self._answer(call)

@@ -38,6 +38,8 @@ MESSAGES = {
     "other_state": "the state of {detail} is not what any order of the events, one after another, would leave",
     "expected": "{detail}",
 }
+UNNAMED = ("dict", "list", "tuple")
+UNHEARD = "failed, but its caller had stopped waiting"
 
 
 def message(violation: Violation, describe: Callable[[Call], str], *, was_undone: bool) -> str:
@@ -50,7 +52,7 @@ def message(violation: Violation, describe: Callable[[Call], str], *, was_undone
     call, other = (describe(each) if each else "" for each in (violation.call, violation.other))
     done = "undone" if was_undone else "not done"
     is_for_a_reply = violation.rule == "waits" and violation.call and is_unanswered(violation.call)
-    template = MESSAGES["no_timeout" if is_for_a_reply else violation.rule]
+    template = _without_undo(violation) or MESSAGES["no_timeout" if is_for_a_reply else violation.rule]
     text = template.format(call=call, other=other, step=violation.step, detail=detail, done=done)
     if violation.rule == "other_arguments" and detail:
         text += f": they differ in {', '.join(names_in(detail))}"
@@ -60,6 +62,21 @@ def message(violation: Violation, describe: Callable[[Call], str], *, was_undone
         more = f" and {len(also) - 3} more" if len(also) > 3 else ""
         text += f"; {', '.join(also[:3])}{more} also {'stands' if len(also) == 1 else 'stand'}"
     return text
+
+
+def _without_undo(violation: Violation) -> str | None:
+    """A step that has no undo is not said to lack one."""
+    call = violation.call
+    if violation.rule != "not_undone" or call is None or call.step.undo:
+        return None
+    if violation.detail:
+        return "{call} took effect and has no undo, and {detail} was not done"
+    return "{call} did only part of its work" if call.is_partial else "{call} took effect, and so did another try"
+
+
+def event_called(name: str) -> str:
+    """A plan calls an event that has no name by its type, which says nothing in a sentence."""
+    return "an event" if name in UNNAMED else name
 
 
 def is_unanswered(call: Call) -> bool:
@@ -74,7 +91,10 @@ def circumstance(finding: Finding) -> str:
     cancels = [entry.role for entry in finding.timeline if entry.injected == "cancel"]
     if finding.trigger == "cancellation" and cancels[-1:] == ["cancel"]:
         return f"after a cancellation in a wait that follows {finding.at}"
-    return finding.identity.circumstance
+    errors = [entry.outcome for entry in finding.timeline if entry.injected == "error" and entry.name == finding.at]
+    if finding.trigger == "refusal" and errors[-1:] == [UNHEARD]:
+        return f"after a refusal of {finding.at} that came too late to be heard"
+    return finding.identity._replace(at=finding.at and event_called(finding.at)).circumstance
 
 
 def _error(error: BaseException) -> str:

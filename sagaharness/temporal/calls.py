@@ -26,7 +26,7 @@ class ActivityRoute(Route):
 def note_line(run_id: str, name: str) -> None:
     """Where the workflow asks for an activity. A report shows that as the line of the call."""
     if (scheduler := current()) and scheduler.tracing:
-        scheduler.locals[note_line, run_id, name] = calling_line()
+        scheduler.locals[note_line, run_id, name] = calling_line(name)
 
 
 class Calls:
@@ -40,7 +40,7 @@ class Calls:
         info = activity.info()
         call = self._call(info.activity_type, payloads)
         if line := self.world.scheduler.locals.get((note_line, info.workflow_run_id, info.activity_type)):
-            asyncio.current_task().source = line  # type: ignore[union-attr]
+            asyncio.current_task().lines = [(None, line)]  # type: ignore[union-attr]
         try:
             answer = await self.world.call_async(call)
         except Lost:

@@ -21,6 +21,7 @@ from sagaharness.model.undoing import is_undo
 from sagaharness.model.values import ATOMS, hashable
 from sagaharness.world.cluster import Cluster
 from sagaharness.world.host import Host
+from sagaharness.world.instances import START
 from sagaharness.world.livelock import LivelockDetector
 from sagaharness.world.route import SILENCE, Route
 from sagaharness.world.services import Reply, Services
@@ -141,7 +142,7 @@ class Exchange:
             if route.role == "action" and route.fails_with is not None:
                 self._note_repeat(call, same)
         if scheduler.tracing:
-            call.source = calling_line()
+            call.source, call.start = calling_line(call.name), START.get()
         if self.notes_stacks:
             call.stack = users_stack()
         if call.name in self.injector.armed:

@@ -13,6 +13,8 @@ from sagaharness.model.values import hashable
 
 CURRENT: ContextVar[int | None] = ContextVar("instance", default=None)
 """Tasks inherit it, so that work which outlives `start` stays its instance's."""
+START: ContextVar[int] = ContextVar("start", default=0)
+"""The tick at which the event arrived whose `start` is running. It tells apart two equal events."""
 LAST_NAMED: ContextVar[int | None] = ContextVar("last_named", default=None)
 Correlate = Callable[[Any], Any]
 """Gives None for an event that is about no instance in particular."""

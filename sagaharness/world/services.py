@@ -52,6 +52,7 @@ class Services:
         if self.voided and (call.name, call.occurrence) in self.voided:
             function, args, kwargs = _nothing, (), {}
         raised, attributes = False, self._attributes(call) if route.role == "undo" and not route.stateful else None
+        before = self._contents(route) if scheduler.tracing and (self.injector.pauses or history.pauses) else None
         try:
             value = function(*args, **kwargs)
             if type(value) is CoroutineType:
@@ -72,6 +73,8 @@ class Services:
         acts_unseen = is_partial and not route.stateful and function is not _nothing
         if attributes is not None and (now := self._attributes(call)) and now != attributes:
             history.altered[call] = [name for name in now if now[name] != attributes.get(name)]
+        if before is not None:
+            call.wrote = self._contents(route) != before
         self.in_flight -= 1
         scheduler.process = caller
         tick = history.tick = history.tick + 1
@@ -100,6 +103,11 @@ class Services:
         landed = (each for each in self.history.by_name[undo.name] if each.took_effect)
         again = (each.seen != "ok" or each.process != undo.process or each.has_arguments_of(undo) for each in landed)
         return comparable(getattr(fake, "__dict__", {})) if any(again) and is_users(type(fake)) else None
+
+    def _contents(self, route: Route) -> Any:
+        """Those of the user's own fake, which show that a call wrote. They cannot show what it keeps elsewhere."""
+        fake = self.fakes.get(route.participant or "")
+        return comparable(fake) if is_users(type(fake)) else None
 
     def _finish(self, coroutine: CoroutineType[Any, Any, Any], instant: bool) -> Any:
         """Run an async participant's method to its end, on a loop that the saga cannot cancel or crash."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 import grpc
 import pytest
 
-from sagaharness import CompensationGraph, Fault, SagaHarness, SetupError, Step
+from sagaharness import CompensationGraph, Fault, Report, SagaHarness, SetupError, Step
 from sagaharness.grpc import servicer
 from tests.grpcio.hotel import AsyncRooms, Rooms, pb, rpc
 from tests.web.loopback import HOST, closed_port
@@ -169,3 +169,16 @@ def test_mistakes_in_the_wiring(stub):
         servicer(Rooms, rpc.RoomsStub)
     with pytest.raises(SetupError, match="no servicer"):
         run_of(lambda: None, kind=dict)
+
+
+def test_a_refusal_after_the_deadline_is_told_as_the_saga_saw_it(stub):
+    def saga(card):
+        card.charge()
+        stub.Book(ANN, timeout=5)
+
+    with harness_of(saga, fails_with=FULL) as harness:
+        harness.inject(Fault.error("rooms.Book", after=60))
+        harness.run()
+        text = str(Report(harness.findings(), 1))
+    assert "after a refusal of rooms.Book that came too late to be heard" in text
+    assert "failed, but its caller had stopped waiting" in text

@@ -1,17 +1,20 @@
 """What a report says of an exception, a slow reply or a missing step agrees with the run."""
 
 import asyncio
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 from runpy import run_path
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from transitions import Machine
 
-from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, Step, together
 from tests.judging.kit import Refused, Service, saga, watched
 from tests.reports.sagas import found
 
@@ -375,3 +378,196 @@ def test_a_retry_that_outlived_the_rollback_is_not_said_to_have_gone_on_as_if_it
 
     [finding] = report_of(start, Fault.error("a.do"), Fault.lost_request("b.do")).findings
     assert finding.advice.startswith("The saga sent b.do after b.undo, and never undid it.")
+
+
+def line_after(function, lines):
+    return f"test_true_accounts.py:{function.__code__.co_firstlineno + lines}"
+
+
+def test_a_call_that_had_ended_is_not_said_to_be_under_way():
+    async def abandons(order, a, b):
+        task = asyncio.create_task(a.do())
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.sleep(60)
+        await b.do()
+
+    [finding] = report_of(abandons, Fault.error("b.do")).findings
+    assert finding.advice.startswith("The saga had no answer from a.do when b.do failed, yet it took effect.")
+
+
+def test_a_rollback_that_went_on_under_its_shield_was_not_cut_short():
+    async def start(order, a, b, c):
+        async def roll_back():
+            await b.undo()
+            await c.undo()
+
+        try:
+            await a.do()
+            await b.do()
+            await c.do()
+        except TimeoutError:
+            shielded = asyncio.shield(roll_back())
+            await shielded
+            await a.undo()
+
+    steps = A, B, Step("c.do", undo="c.undo")
+    findings = report_of(start, Fault.lost_reply("c.do"), Fault.cancel("b.undo"), steps=steps).findings
+    assert findings and not any("asyncio.shield" in finding.advice for finding in findings)
+
+
+def test_a_call_has_the_line_that_wanted_it_and_not_a_helpers():
+    async def retried(call):
+        return await asyncio.wait_for(attempt(call), 5)
+
+    async def attempt(call):
+        return await call()
+
+    async def start(order, a, b):
+        await retried(a.do)
+        await retried(b.do)
+
+    [finding] = report_of(start, Fault.error("b.do")).findings
+    assert [entry.source for entry in finding.timeline] == [line_after(start, 1), line_after(start, 2)]
+
+
+def test_a_call_that_only_a_library_makes_has_no_line():
+    def build(a, b):
+        machine = Machine(states=["new", "done"], initial="new")
+        machine.add_transition("go", "new", "done", before=a.do, after=b.do)
+        return SimpleNamespace(run=machine.go)
+
+    harness = SagaHarness(build, start="run", graph=CompensationGraph(A, B), events=["o1"])
+    [finding] = found(harness, Fault.error("b.do")).findings
+    assert [entry.source for entry in finding.timeline] == [None, None]
+
+
+def test_a_star_clause_is_named_once():
+    async def start(order, a, b):
+        await a.do()
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(b.do())
+        except* Refused:
+            with suppress(KeyError):
+                await a.look()
+            order = None  # noqa: F841
+        except* KeyError:
+            raise
+
+    [finding] = saga(start, A, B).explore(faults="error", max_faults=1, raises=False).findings
+    assert finding.clues[0].endswith(
+        f"{line_after(start, 3)} was caught by `except* Refused` at {line_after(start, 5)}."
+    )
+
+
+def test_a_refusal_that_comes_after_the_deadline_is_headed_so():
+    async def start(order, a, b):
+        await a.do()
+        await asyncio.wait_for(b.do(), 5)
+
+    report = report_of(start, Fault.error("b.do", after=60))
+    assert "after a refusal of b.do that came too late to be heard" in str(report)
+    assert "gave no answer in time" in report.findings[0].advice
+
+
+def test_a_step_with_no_undo_is_not_said_to_be_never_undone():
+    def start(order, a, b):
+        with suppress(Refused):
+            a.do(item=order)
+        a.do(item="another")
+
+    def halfway(fake, call):
+        fake.do(**call.args)
+        raise Refused
+
+    harness = saga(start, Step("a.do", kind="retriable", partly=halfway, varies=True), a=watched(), b=watched())
+    [finding] = found(harness, Fault.partial("a.do")).findings
+    assert finding.message == "a.do(item='o1') did only part of its work"
+    assert "undo" not in finding.advice.lower()
+
+
+def test_a_first_try_with_no_key_has_none_of_its_own():
+    def start(order, a):
+        try:
+            a.do(item=order)
+        except TimeoutError:
+            a.do(item=order, key="k")
+
+    harness = saga(start, Step("a.do", kind="pivot", key="key"), a=watched())
+    [finding] = found(harness, Fault.lost_reply("a.do")).findings
+    assert finding.advice.startswith("It was sent again for want of an answer. Make the key once")
+
+
+class Table:
+    def __init__(self):
+        self.rows = {}
+
+    def get(self, key):
+        return self.rows.get(key)
+
+    def version(self):
+        return 1
+
+    def put(self, key):
+        self.rows[key] = True
+
+
+def click(event, store, a):
+    if not store.get(event["order"]):
+        store.version()
+        a.do(item=event["order"])
+        store.put(event["order"])
+
+
+def test_a_double_click_has_two_lanes_and_its_conflict_is_a_write():
+    events = [together({"order": "o1"}, {"order": "o1"})]
+    harness = SagaHarness(start=click, store=Table, graph=CompensationGraph(A), events=events)
+    [finding] = found(harness, Fault.pause("store.version")).findings
+    assert [(each.lane, each.name) for each in finding.timeline if each.conflicts] == [
+        ("event 2", "store.put"),
+        ("event 1", "store.put"),
+    ]
+    assert finding.advice.startswith("What store.get told the saga was out of date by store.put.")
+
+
+def test_an_event_with_no_name_is_not_called_dict():
+    def handle(event, a):
+        a.do(item=event["order"])
+
+    harness = SagaHarness(handle=handle, graph=CompensationGraph(A), events=[{"order": "o1"}])
+    text = str(found(harness, Fault.duplicate("dict")))
+    assert "> {'order': 'o1'}" in text
+    assert "dict" not in text.replace('Fault.duplicate("dict")', "")
+
+
+def test_what_went_out_of_date_is_a_read_of_the_table_that_was_written(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "shop.db")) as db:
+        db.executescript("create table stock(n); insert into stock values(1); create table log(entry);")
+
+    def start(order, store, a):
+        with closing(sqlite3.connect(store, isolation_level=None)) as db:
+            [(left,)] = db.execute("select n from stock")
+            db.execute("begin")
+            db.execute("insert into log values(?)", (order,))
+            db.commit()
+            if left:
+                a.do(item=order)
+                db.execute("update stock set n = 0")
+
+    harness = SagaHarness(start=start, store=lambda: path, graph=CompensationGraph(A), events=[together("o1", "o2")])
+    [finding] = found(harness, Fault.pause("a.do")).findings
+    assert finding.advice.startswith(
+        "What store.execute(sql='select n from stock') told the saga was out of date by store.execute(sql='update stock"
+    )
+
+
+def test_advice_is_about_one_instance():
+    def start(order, a, b):
+        a.do(item=order)
+        with suppress(Refused):
+            b.do(item=order)
+
+    harness = SagaHarness(start=start, graph=CompensationGraph(A, B), events=[together("o1", "o2")])
+    [finding] = found(harness, Fault.error("b.do")).findings
+    assert finding.advice.startswith("After b.do failed, the saga sent nothing more.")
