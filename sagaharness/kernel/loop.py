@@ -6,7 +6,7 @@ import asyncio
 import sys
 from asyncio.events import _set_running_loop
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from typing import Any, Protocol
@@ -59,8 +59,10 @@ class _TimerHandle(asyncio.TimerHandle):
 class Watcher(Protocol):
     def before_turn(self) -> None: ...
 
-    def after_turn(self, handles: Sequence[Any], is_quiet: bool) -> None:
-        """These callbacks have run. The loop `is_quiet` if no other is ready."""
+    def after_callback(self, handle: Any) -> None: ...
+
+    def after_turn(self, is_quiet: bool) -> None:
+        """The loop `is_quiet` if no callback is ready."""
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
@@ -169,7 +171,6 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self._take_due()
         if watcher := self.watcher:
             watcher.before_turn()
-            handles = list(ready)
         for _ in range(len(ready)):
             handle = ready.popleft()
             if self.scheduler.closed:
@@ -182,8 +183,10 @@ class VirtualLoop(asyncio.BaseEventLoop):
                     # On a hosted loop it is only its task's exception. It must not end the tests.
                     if self._driven:
                         raise
+                if watcher:
+                    watcher.after_callback(handle)
         if watcher:
-            watcher.after_turn(handles, not (ready or self.due))
+            watcher.after_turn(not (ready or self.due))
         if not (ready or self.due):
             self._turns = self._naps = 0
             return False

@@ -42,9 +42,9 @@ def calling_line(name: str | None = None) -> str | None:
     """
     lines = users_lines()
     method = name and name.rpartition(".")[2]
-    naming = (place for code, place in lines if code and method and method in (*code.co_names, *code.co_consts))
-    if line := next(naming, None) or next((place for _, place in lines), None):
-        return line
+    if lines:
+        naming = [line for line in lines if method and line[0] and method in (*line[0].co_names, *line[0].co_consts)]
+        return (naming or lines)[0][1]
     return None if name else line_in(sys._getframe(2), "library")
 
 

@@ -5,7 +5,7 @@ A wait need not let time pass: `sleep(0)`, a pool's job and an activity that cal
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,8 +27,6 @@ class Progress:
     waits: int = 0
     """Since that call."""
     awaited: list[Call] = field(default_factory=list)
-    moved: dict[Task, None] = field(default_factory=dict)
-    """The tasks that have run since the last look."""
     is_noted: bool = False
 
 
@@ -39,6 +37,9 @@ class WaitPoints:
         self.progress: defaultdict[int, Progress] = defaultdict(Progress)
         self._fresh: dict[int, WaitPoint] = {}
         """By instance, a wait that may yet turn out to be for a call, which a thread or an activity is to make."""
+        self._moved: dict[int, dict[Task, None]] = {}
+        """By instance, the live tasks that have run since a loop was last quiet."""
+        self._yielding: list[tuple[int, Task]] = []
         self._calls_seen = 0
         self._has_struck = False
 
@@ -52,21 +53,25 @@ class WaitPoints:
             self._catch_up()
             self._fresh.clear()
 
-    def after_turn(self, handles: Sequence[Any], is_quiet: bool) -> None:
-        yielding = []
-        for handle in handles:
-            if isinstance(task := getattr(handle._callback, "__self__", None), asyncio.Task):
-                instance = handle._context.get(CURRENT) or 0
-                self.progress[instance].moved[task] = None
-                if not is_quiet and yields_by_itself(task):
-                    yielding.append((instance, task))
-        for instance, task in yielding:
+    def after_callback(self, handle: Any) -> None:
+        if isinstance(task := getattr(handle._callback, "__self__", None), asyncio.Task):
+            instance = handle._context.get(CURRENT) or 0
+            moved = self._moved.setdefault(instance, {})
+            moved[task] = None
+            if task.done():
+                del moved[task]  # A task that is dropped must be freed at once, since that reports its exception.
+            elif yields_by_itself(task):
+                self._yielding.append((instance, task))
+
+    def after_turn(self, is_quiet: bool) -> None:
+        while self._yielding:
+            instance, task = self._yielding.pop(0)
             self._catch_up()
             self._note(instance, [task])
-        for instance, progress in list(self.progress.items()) if is_quiet else ():
-            if progress.moved:
-                moved, progress.moved = progress.moved, {}
-                self.look(instance, progress.main, moved)
+        if is_quiet:
+            moved, self._moved = self._moved, {}
+            for instance, tasks in moved.items():
+                self.look(instance, self.progress[instance].main, tasks)
 
     def look(self, instance: int, main: Task | None, moved: Collection[Task]) -> None:
         """The instance's code has run until all of it waits."""
@@ -76,11 +81,11 @@ class WaitPoints:
         progress.main, progress.is_noted = main, False
         if awaited := self._awaited(progress):
             # A cancellation at a call covers whatever waits beside it, unless a fault or a slow fake holds the call.
-            if any(call in self.queued or call.endpoint.role == "store" for call in awaited):
+            if [call for call in awaited if call in self.queued or call.endpoint.role == "store"]:
                 return
             waiters = [call.waiter for call in awaited]
-            is_at_a_call = any(getattr(task, "_fut_waiter", None) in waiters for task in (main, *moved))
-            if is_at_a_call or all(task.done() for task in moved):
+            is_at_a_call = [task for task in (main, *moved) if getattr(task, "_fut_waiter", None) in waiters]
+            if is_at_a_call or not moved:
                 return
         self._note(instance, moved)
 
@@ -89,7 +94,7 @@ class WaitPoints:
 
         It is called once nothing can run, and says whether a cancellation has struck since the last time.
         """
-        if any(host.is_cancellable for host in self.cluster.hosts) and not self.scheduler.paused:
+        if [host for host in self.cluster.hosts if host.is_cancellable] and not self.scheduler.paused:
             self._catch_up()
             for instance, progress in self.progress.items():
                 if not (self._awaited(progress) or progress.is_noted):
@@ -120,8 +125,8 @@ class WaitPoints:
 
     def _note(self, instance: int, moved: Collection[Task]) -> None:
         progress, history = self.progress[instance], self.history
-        host = next((host for host in self.cluster.hosts if host.can_cancel(instance)), None)
-        if host is None or (call := progress.last_call) is None:
+        hosts = [host for host in self.cluster.hosts if host.can_cancel(instance)]
+        if not hosts or (call := progress.last_call) is None:
             return
         progress.waits, progress.is_noted = progress.waits + 1, True
         lines = awaiting_lines(progress.main)
@@ -132,5 +137,5 @@ class WaitPoints:
             if fault.wait == point.number and self.injector.aims_at(fault, call):
                 point.fault, history.tick, self._has_struck = fault, point.tick, True
                 self.injector.fire(fault)
-                return host.cancel_instance(instance)
+                return hosts[0].cancel_instance(instance)
         self._fresh[instance] = point

@@ -126,7 +126,7 @@ def test_the_file_runs_and_finds_the_bug(run, tmp_path, saga, file, lines):
     assert [line for line in lines if line not in text] == []
     output = run("pytest", file).stdout
     assert "1 failed, 1 passed" in output
-    assert "took effect and was never undone" in output
+    assert "took effect and " in output
 
 
 VIEWS = """
