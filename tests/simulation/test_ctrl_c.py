@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from traceback import walk_stack
 
 import pytest
 
@@ -58,7 +59,8 @@ def press_at(moment, work):
         nonlocal seen
         if event in ("call", "c_return"):
             seen += 1
-            if seen == moment:
+            # Python drops an exception that is raised in a finalizer, so that press waits until it is over.
+            if 0 < moment <= seen and all(each.f_code.co_name != "__del__" for each, _ in walk_stack(frame)):
                 sys.setprofile(None)
                 signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
