@@ -149,8 +149,9 @@ def variations(
             if len(tries) > fault.occurrence and (retry := tries[fault.occurrence]).tick > frontier:
                 outage = replace(fault, times=OUTAGE)
                 yield with_fault_at(plan, position, outage), retry.tick
-                if _could_hang(fault, tries[fault.occurrence - 1], history):
-                    yield with_fault_at(plan, position, replace(outage, after=LAST)), retry.tick
+                # To hang changes the run from the first try on, so it is decided there.
+                if (first := tries[fault.occurrence - 1]).tick >= frontier and _could_hang(fault, first, history):
+                    yield with_fault_at(plan, position, replace(outage, after=LAST)), first.tick
         if (
             fault.times == OUTAGE
             and not fault.lasting

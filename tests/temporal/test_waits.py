@@ -106,3 +106,19 @@ def test_it_can_be_cancelled_between_two_attempts():
     harness.inject(Fault.lost_request("charge"), Fault.cancel("charge", wait=1))
     run = harness.run()
     assert [call.name for call in run.calls] == ["hold", "charge", "refund", "free"]
+
+
+@workflow.defn
+class Shielded:
+    @workflow.run
+    async def run(self, order: str) -> None:
+        job = workflow.start_activity("hold", order, **LIMIT)
+        while not job.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(job)
+
+
+def test_an_outage_that_hangs_does_not_move_a_wait_that_was_cancelled():
+    runtime = Temporal(Shielded, workflow_runner=UnsandboxedWorkflowRunner())
+    graph = CompensationGraph(Step("hold", kind="pivot", idempotent=True))
+    assert SagaHarness(runtime, graph=graph).explore("o1", faults=["lost_request", "cancel"], raises=False)
