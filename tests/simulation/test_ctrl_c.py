@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from traceback import walk_stack
 
 import pytest
 
@@ -53,14 +52,15 @@ def test_the_sagas_own_signal_handlers_are_not_installed():
 
 def press_at(moment, work):
     """Run the work, with Ctrl-C pressed as its nth function starts or as a built-in returns to it."""
-    seen = 0
+    seen = finalizers = 0
 
     def count(frame, event, _):
-        nonlocal seen
-        if event in ("call", "c_return"):
+        nonlocal seen, finalizers
+        if frame.f_code.co_name == "__del__":  # Python drops an exception that is raised in one.
+            finalizers += (event == "call") - (event == "return")
+        if event in ("call", "c_return") and not finalizers:
             seen += 1
-            # Python drops an exception that is raised in a finalizer, so that press waits until it is over.
-            if 0 < moment <= seen and all(each.f_code.co_name != "__del__" for each, _ in walk_stack(frame)):
+            if seen == moment:
                 sys.setprofile(None)
                 signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
