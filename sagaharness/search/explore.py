@@ -94,8 +94,9 @@ class Explorer:
     def _sampled(self, branches: list[Branch]) -> list[Branch]:
         """The plans of one fault, each with its share of the second faults if there are too many of those."""
         runs = [branch.likeness for branch in branches if branch.likeness]
-        plans_at_a_call = len(branches) / max(len(self.runner.unfaulted.history.calls), 1)
-        if plans_at_a_call * sum(len(run.sites) for run in runs) <= MOST_PAIRS:
+        at_calls = [branch.likeness for branch in branches if branch.likeness and not branch.plan[-1].wait]
+        plans_at_a_call = len(at_calls) / max(len(self.runner.unfaulted.history.calls), 1)
+        if plans_at_a_call * sum(len(run.sites) for run in at_calls) <= MOST_PAIRS:
             return branches
         given = list(zip(branches, shares(runs), strict=True))
         self.tally.sampled.update((branch.plan[-1].target, "pairs") for branch, (share, _) in given if not share)
