@@ -8,6 +8,7 @@ import pytest
 from hypothesis import find
 
 from sagaharness import CompensationGraph, Fault, Participant, Report, SagaHarness, SetupError, Step, together
+from sagaharness.stories import parse_story, run_story, story_from_finding
 from sagaharness.strategies import single_faults
 
 GRAPH = CompensationGraph(
@@ -269,3 +270,10 @@ def test_a_crash_is_tried_at_the_end_of_the_last_wait():
 
     assert plans(crashed(Lingers)) == [(Fault.crash_after("shop.charge", after=3600),)]
     assert crashed(LingersSafely).verdict == "passed"
+
+
+@pytest.mark.parametrize("wait", [sleep, no_time])
+def test_a_story_replays_a_cancellation_in_a_wait(wait):
+    story = parse_story(story_from_finding(cancelled(careless(wait)).findings[0]))
+    assert "cancelled while it waits" in str(run_story(story, harness_for(careless(wait), events=()), raises=False))
+    run_story(story, harness_for(careful(wait), events=()))
