@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from dis import opname
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
@@ -66,6 +67,10 @@ def _line_of(frame: FrameType) -> Line:
     return Line.at(frame.f_code, frame.f_lineno or 0)
 
 
+def _operation(frame: FrameType) -> str:
+    return opname[frame.f_code.co_code[frame.f_lasti]]
+
+
 class _Tracer:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
@@ -75,6 +80,8 @@ class _Tracer:
         """For each frame that an exception has just reached."""
         self._testing: dict[int, tuple[Raised, Line, ast.ExceptHandler]] = {}
         """For each frame that stands on an `except` line: the exception, the line and its clause."""
+        self._exiting: dict[int, tuple[Raised, Line]] = {}
+        """For each frame in which an exception is leaving a `with` block, such as a timeout's, that may end it."""
 
     def on_call(self, frame: FrameType, event: str, _: object) -> Any:
         if owner_of(frame.f_code.co_filename) != "user" or current() is not self.scheduler:
@@ -84,18 +91,21 @@ class _Tracer:
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
         if event == "exception":
             self._on_exception(frame, argument[1], argument[2])
-        elif event == "line" and (self._unwinding or self._testing or sys.exception()):
+        elif event == "line" and (self._unwinding or self._testing or self._exiting or sys.exception()):
             self._on_line(frame)
         elif event == "return":
             self._unwinding.pop(id(frame), None)
             if tested := self._testing.pop(id(frame), None):
                 tested[0].passed.append(tested[1])
+            if self._exiting and "YIELD" not in (operation := _operation(frame)):
+                self._leave_block(frame, has_ended=operation.startswith("RETURN"))
         return self._on_event
 
     def _on_exception(self, frame: FrameType, error: BaseException, traceback: TracebackType | None) -> None:
         if isinstance(error, ITERATION) or is_control_flow(error) or self.scheduler.closed or not current():
             return
         line, known = _line_of(frame), self._by_identity.get(id(error))
+        self._leave_block(frame, has_ended=known is None)
         if known and known.kind is type(error) and _came_through(known, traceback):
             known.last, known.is_caught = line, False
         elif len(self.raised) >= MOST_TRACED:
@@ -120,14 +130,24 @@ class _Tracer:
                 exception.handler, exception.is_caught = line, True
             else:
                 exception.passed.append(line)
+        if exiting := self._exiting.get(id(frame)):
+            goes_on = _operation(frame) == "PUSH_EXC_INFO" or id(sys.exception()) == exiting[0].identity
+            self._leave_block(frame, has_ended=not goes_on)
+            self._unwinding |= {id(frame): exiting[0]} if goes_on else {}
         arriving = self._unwinding.pop(id(frame), None)
         if raised := arriving or self._by_identity.get(id(sys.exception())):
             if code.startswith("except") and (clause := clause_at(frame)):
                 self._on_clause(frame, raised, clause)
             elif arriving and _is_suppress(code):
                 self._on_suppress(frame, raised)
+            elif arriving and not raised.is_caught and code.startswith(("with ", "async with ")):
+                self._exiting[id(frame)] = raised, _line_of(frame)
             elif code.partition("#")[0].strip() == "raise":
                 raised.last, raised.is_caught = _line_of(frame), False
+
+    def _leave_block(self, frame: FrameType, *, has_ended: bool) -> None:
+        if (exiting := self._exiting.pop(id(frame), None)) and has_ended:
+            exiting[0].handler, exiting[0].is_caught = exiting[1], True
 
     def _on_suppress(self, frame: FrameType, raised: Raised) -> None:
         if suppresses((line := _line_of(frame)).code, frame, raised.kind):

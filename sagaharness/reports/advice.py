@@ -439,12 +439,18 @@ class _Adviser:
     def _unfinished(self) -> Advice:
         step, restarts = self.violation.step or "", self.history.restarts
         tries = self.history.tries(step)
-        if undo := undo_of_missing(self.violation, self.history):
+        undo, pivot = undo_of_missing(self.violation, self.history), self.violation.other
+        if undo and pivot and undo.tick < pivot.tick:
+            text = f"The saga sent {pivot.name} after {undo.name}. Once it rolls back, let nothing move it forward."
+            return Advice(text, "forward in a rollback")
+        if undo:
             text = f"{step} had worked, and the saga undid it with {undo.name}. Go back only once it is sure that"
             return Advice(f"{text} the pivot has not taken effect, and never will.", "pivot in doubt")
         if self.trigger == "cancellation":
             text = self._past_a_shield() or "Past the pivot, go on under asyncio.shield."
             return Advice(f"The saga was cancelled before {step} was done. {text}", "cancellation")
+        if pivot and tries and tries[-1].tick < pivot.tick and self._is_before(tries[-1], pivot):
+            return self._too_early(pivot, tries[-1])
         if restarts and not (tries and tries[-1].tick > restarts[-1][0]):
             text = f"After the restart the saga {self._instead_of(step, restarts[-1][0])}. Recovery must go forward."
             return Advice(text, "recovery")
@@ -453,6 +459,19 @@ class _Adviser:
             fact = f"got {step} through, but too little of it stands"
         text = f"The saga {fact}. Past the pivot it can only go forward: retry until it is done, or escalate."
         return Advice(text, f"forward with {step}") if tries else self._in_the_handling(self.failed, "forward", text)
+
+    def _is_before(self, call: Call, pivot: Call) -> bool:
+        assert self.judgement.ledger is not None
+        steps = self.judgement.ledger.graph.steps
+        return steps.index(call.step) < steps.index(pivot.step)
+
+    def _too_early(self, pivot: Call, last_try: Call) -> Advice:
+        name = last_try.name
+        if last_try.seen == "ok":
+            fact = f"The saga sent {pivot.name} once {name} was accepted, but that left too little standing."
+            return Advice(f"{fact} A service may ignore a step after its undo: stay in a rollback.", f"void {name}")
+        text = f"The saga sent {pivot.name} though it had not seen the last {name} work. Roll back, or retry first."
+        return self._in_the_handling(last_try, "early pivot", text)
 
     def _after_pivot(self, undo: Call) -> Advice:
         pivot = self.violation.other
@@ -513,6 +532,9 @@ class _Adviser:
         if undo.endpoint.stateful:
             text = "The service acted on both. Have it do nothing when it has already undone this."
             return Advice(why + text, "idempotent undo")
+        if left := self.violation.left:
+            text = f"No undo was for {self.narrator.describe(left[-1])}. Give each undo the values of its own action."
+            return self._about(undo, "wrong item", text)
         text = "Remember which undos went through. If a repeat is harmless, give a fake with `state` to show it."
         return Advice(why + text, change)
 

@@ -571,3 +571,53 @@ def test_advice_is_about_one_instance():
     harness = SagaHarness(start=start, graph=CompensationGraph(A, B), events=[together("o1", "o2")])
     [finding] = found(harness, Fault.error("b.do")).findings
     assert finding.advice.startswith("After b.do failed, the saga sent nothing more.")
+
+
+@pytest.mark.parametrize("seconds", [5, 50])
+def test_a_block_that_ends_an_exception_has_caught_it(seconds):
+    async def start(order, a, b):
+        await a.do()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds), asyncio.Lock():
+                await asyncio.sleep(10)
+                await b.do()
+
+    text = str(saga(start, A, B).explore(faults="error", max_faults=1, raises=False))
+    assert ("was caught by `async with asyncio.timeout(seconds)" in text) == (seconds < 10)
+    assert ("went past `with suppress(TimeoutError)`" in text and "escaped start()" in text) == (seconds > 10)
+
+
+def test_a_pivot_that_follows_a_failure_is_the_thing_to_change():
+    def start(order, a, b):
+        with suppress(Refused):
+            a.do()
+        b.do()
+
+    text = str(report_of(start, Fault.error("a.do"), steps=(A, Step("b.do", kind="pivot"))))
+    assert "The saga sent b.do though it had not seen the last a.do work. Roll back, or retry first." in text
+
+
+def test_a_pivot_that_follows_an_undo_is_the_thing_to_change():
+    def start(order, a, b):
+        try:
+            a.do()
+        except TimeoutError:
+            a.undo()
+        b.do()
+
+    text = str(report_of(start, Fault.lost_reply("a.do"), steps=(A, Step("b.do", kind="pivot"))))
+    assert "The saga sent b.do after a.undo. Once it rolls back, let nothing move it forward." in text
+
+
+def test_two_undos_for_one_item_name_the_item_that_got_none():
+    def start(order, a):
+        legs = []
+        try:
+            for leg in "xy":
+                legs.append(leg)
+                a.do(leg=leg)
+        except Refused:
+            for _ in legs:
+                a.undo(leg=leg)
+
+    assert "No undo was for a.do(leg='x')." in str(report_of(start, Fault.error("a.do", occurrence=2), steps=(A,)))
