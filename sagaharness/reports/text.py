@@ -14,6 +14,8 @@ WIDEST_COLUMNS = (12, 60, 30)
 ROOM_FOR_COLUMNS = 94
 """In a terminal of 120. Past that, a file's name is given only where it changes."""
 LONGEST_HEADLINE = 240
+LONGEST_BOUNDS = 160
+"""Past that, each bound gets a line."""
 IN_FULL = 3
 """So many groups of findings are printed with their runs."""
 
@@ -37,7 +39,10 @@ def render_report(report: Result, paint: Paint = _plain) -> str:
     parts += [render_question(question, paint) for question in report.questions]
     closing = [paint(summary(report), report.verdict)]
     closing += [f"  {prose(mask_text(doubt))}" for doubt in report.doubts]
-    closing += [paint(f"  Note: {prose(mask_text(note))}", "faint") for note in notes_of(report)]
+    notes = [f"  Note: {prose(mask_text(note))}" for note in notes_of(report)]
+    if report.bounds and report and len(notes[0]) > LONGEST_BOUNDS:
+        notes[:1] = ["  Note: The pass holds for:", *(f"    - {prose(mask_text(each))}" for each in report.bounds)]
+    closing += [paint(note, "faint") for note in notes]
     return "\n\n".join([*parts, "\n".join(closing)])
 
 

@@ -29,6 +29,8 @@ def bounds_of(runner: Runner, limits: Limits, skipped: Skipped, called: Collecti
         yield "events that go to the replicas in turn" + (", or all to one" if limits.max_pauses else "")
     if Need.STORE in reasons:
         yield "no crash, since there is no store= or recover="
+    if Need.FIRST_TRY in reasons:
+        yield "services that do not refuse one copy of a keyed or idempotent call and accept another"
     if Need.SERVER in reasons and STORE in recipe.cast.keys() - recipe.seams.keys():
         yield "store calls that write nothing when they fail"
     if recipe.graph:

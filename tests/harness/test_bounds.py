@@ -172,3 +172,15 @@ def test_the_check_of_a_machine():
     graph = CompensationGraph(Step("Pay", kind="pivot", returns="paid", fails_with="declined", machine_state="paying"))
     assert "The pass holds for the machine's chart alone" in str(graph.check(machine))
     assert not graph.check().bounds
+
+
+def test_a_keyed_retry_that_is_never_refused_is_a_bound_and_many_bounds_get_a_line_each():
+    def start(order, post):
+        while True:
+            with suppress(TimeoutError):
+                return post.send(order=order)
+
+    graph = CompensationGraph(Step("post.send", kind="pivot", key="order", fails_with=LookupError))
+    text = str(SagaHarness(start=start, graph=graph).explore("o1"))
+    assert "The pass holds for:\n    - up to 2 faults in a run\n" in text
+    assert "\n    - services that do not refuse one copy of a keyed or idempotent call and accept another\n" in text
