@@ -45,7 +45,7 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
     if any(not ledger.is_usual(each.call) for each in ledger.effects):
         yield from substitutions(steps, ledger, baseline.history)
     if recounted and not ledger.evidence.has_invariants:
-        yield from _missing_shares(steps, ledger, baseline.history)
+        yield from [*_missing_shares(steps, ledger, baseline.history)] or _unadjusted(steps, ledger)
     for name, state in () if recounted else ledger.history.final.items():
         if state != baseline.history.final[name] and not _was_varied(name, ledger):
             yield from _other_state(name, ledger, baseline.history)
@@ -72,6 +72,17 @@ def _missing_shares(steps: list[StepOutcome], ledger: Ledger, base: History) -> 
             if whole in asked and worked_out and not isclose(whole, sum(new.get(each, 0) for each in shares)):
                 yield Unknown("missing_share", base.by_name[lost[1]][-1], base.by_name[shares[-1][1]][-1])
                 return
+
+
+def _unadjusted(steps: list[StepOutcome], ledger: Ledger) -> Iterator[Unknown]:
+    """An item of a required step is missing, or an amount that a varying step may hang on, and nothing else changed."""
+    standing = [effect.call for each in steps for effect in each.effects]
+    for step, effects, usual in steps if all(map(ledger.is_usual, standing)) else ():
+        if len(effects) < len(usual) and (tries := ledger.history.tries(step.action)):
+            later = (each for each in standing if each.tick > tries[-1].tick and each.instance == usual[0].instance)
+            for call in filter(ledger.numbers_in, later):
+                if step.required or (call.step.varies and ledger.numbers_in(usual[0])):
+                    yield Unknown("not_adjusted", tries[-1], call)
 
 
 def _shares(calls: Iterable[Call], ledger: Ledger) -> dict[Share, float]:

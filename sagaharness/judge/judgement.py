@@ -11,7 +11,7 @@ from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.liveness import stuck, unhandled
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.races import Serializability
-from sagaharness.judge.repeats import late_copies, repeated_actions, repeated_undos, swallowed
+from sagaharness.judge.repeats import late_copies, repeated_actions, repeated_undos, spent_keys, swallowed
 from sagaharness.judge.strays import doubtful_undos, misdirected, settle_sums
 from sagaharness.judge.symmetry import after_pivot, by_another_instance, out_of_order
 from sagaharness.judge.violation import Unknown, Violation
@@ -96,6 +96,7 @@ def _compensation_faults(
         yield from repeated_undos(ledger)
         yield from doubtful_undos(ledger)
         yield from late_copies(ledger, outcomes)
+        yield from spent_keys(ledger, outcomes)
         yield from by_another_instance(ledger) if len(outcomes) > 1 else ()
         for outcome in outcomes:
             yield from out_of_order(outcome)

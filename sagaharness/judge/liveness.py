@@ -65,7 +65,9 @@ def _may_go_unanswered(command: Call, history: History, committed: bool, all_und
 
 def unhandled(history: History) -> Iterator[Violation]:
     seen = set()
-    for death in (*history.deaths, *history.unseen):
+    # A shielded task raises to a caller that has gone. One that nothing ever awaits shows with no cancellation too.
+    was_cancelled = any(fault.kind == "cancel" for fault in history.fired)
+    for death in (*history.deaths, *(() if was_cancelled else history.unseen)):
         # The line that let it out names the cause, whichever exception it was: by its text, since its number moves.
         frames = walk_tb(death.error.__traceback__)
         own = [Line.at(frame.f_code, number) for frame, number in frames if not _is_ours(frame.f_globals)]

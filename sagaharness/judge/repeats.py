@@ -92,6 +92,15 @@ def late_copies(ledger: Ledger, outcomes: Sequence[Outcome]) -> Iterator[Unknown
                 yield Unknown("late_copy", last.call)
 
 
+def spent_keys(ledger: Ledger, outcomes: Sequence[Outcome]) -> Iterator[Unknown]:
+    """With no `state`, nothing tells whether a step that is sent under the key of an undone try is done again."""
+    for effects in (each for outcome in outcomes if outcome.committed for each in outcome.wanted.values()):
+        for call in (each.call for each in effects if each.call.key is not None and not each.states):
+            undone = (each.call for each in ledger.by_action[call.instance, call.name] if each.undone)
+            if any(request_of(each) == request_of(call) for each in undone):
+                yield Unknown("spent_key", call)
+
+
 def swallowed(ledger: Ledger) -> Iterator[Violation | Unknown]:
     """With no fault, an action has the key of another request, so its service may do nothing."""
     first_with_key: dict[Hashable, Effect] = {}

@@ -39,7 +39,7 @@ def substitutions(steps: list[StepOutcome], ledger: Ledger, base: History) -> It
             is_free = step.varies or any(map(_was_refused, history.tries(call.name)))
             if dropped & asked and not (is_free or set() < chosen <= _offered(call, history)):
                 yield Unknown("other_value", call, paths=[(name,)])
-            elif dropped and chosen:
+            elif dropped and (chosen or any(map(ledger.is_drawn, references(call.args.get(name))))):
                 others = (each for other in steps if not other.step.varies for each in other.effects)
                 yield from _stale(call, dropped, chosen, others, ledger, asked)
 
@@ -50,8 +50,8 @@ def _stale(
     """The calls that still name the first choice, unless they carry the second too, or the whole event."""
     for call in (each.call for each in others if each.call.instance == moved.instance):
         held = _values_in([call], ledger)
-        paths = [(name,) for name in held if held[name] & dropped]
-        if paths and not chosen & (given := references(call.args)) and not asked <= given:
+        paths = [(name,) for name in held if held[name] & dropped and not asked <= references(call.args.get(name))]
+        if paths and not chosen & references(call.args):
             yield Unknown("stale_value", moved, call, paths)
 
 

@@ -247,7 +247,8 @@ class _Adviser:
         since = cause.seen_tick or cause.tick
         later = [each for each in history.calls if each.tick > since and each.endpoint.step]
         # A step that may be left out, such as a notice, may well be sent because of the failure.
-        onward = [each for each in later if each.step.kind != "best_effort"]
+        begun = {each.name for each in history.calls if each.tick <= since}  # More of those may be retries.
+        onward = [each for each in later if each.step.kind != "best_effort" and each.name not in begun]
         if cause.endpoint.role == "action" and onward and all(each.endpoint.role == "action" for each in later):
             fact = f"After {cause.name} {what}, the saga went on to {onward[-1].name} as if it had worked."
             return self._in_the_handling(cause, "undos", f"{fact} Get that step done, or undo the others.")

@@ -48,6 +48,16 @@ WORDING = {
         "With no fault, their numbers add up to an amount in the event.",
         "Fix the saga; or, if less is meant, check the total in an invariant: SagaHarness(..., invariants=[...]).",
     ),
+    "not_adjusted": (
+        "A run committed with less of {call} than with no fault, and with the same numbers in {other}.",
+        "If those depend on what was left out, as a bill does, they are wrong.",
+        "Fix the saga; or, if they do not, check the total of {step} in an invariant: invariants=[...].",
+    ),
+    "spent_key": (
+        "A run committed in which {call} was undone, and then sent again under the same key.",
+        "A service that remembers the key would answer as before, and do nothing.",
+        "Give {step} a new key after its undo, or a fake with state that shows it done again.",
+    ),
     "other_total": (
         "A run committed in which the calls of {call} do not add up to the same as with no fault.",
         "With varies=True and no invariant, nothing would notice if that were too much or too little.",

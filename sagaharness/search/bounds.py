@@ -30,7 +30,7 @@ def bounds_of(runner: Runner, limits: Limits, skipped: Skipped, called: Collecti
     if Need.STORE in reasons:
         yield "no crash, since there is no store= or recover="
     if Need.FIRST_TRY in reasons:
-        yield "services that do not refuse one copy of a keyed or idempotent call and accept another"
+        yield "no refusal of a keyed or idempotent repeat whose first try has worked or is on its way"
     if Need.SERVER in reasons and STORE in recipe.cast.keys() - recipe.seams.keys():
         yield "store calls that write nothing when they fail"
     if recipe.graph:

@@ -183,4 +183,4 @@ def test_a_keyed_retry_that_is_never_refused_is_a_bound_and_many_bounds_get_a_li
     graph = CompensationGraph(Step("post.send", kind="pivot", key="order", fails_with=LookupError))
     text = str(SagaHarness(start=start, graph=graph).explore("o1"))
     assert "The pass holds for:\n    - up to 2 faults in a run\n" in text
-    assert "\n    - services that do not refuse one copy of a keyed or idempotent call and accept another\n" in text
+    assert "\n    - no refusal of a keyed or idempotent repeat whose first try has worked or is on its way\n" in text

@@ -185,3 +185,23 @@ def test_the_shares_of_an_amount_must_add_up_without_an_optional_step(fakes, far
 
     steps = Step("a.do", "a.undo", optional=True), Step("b.do", kind="pivot", varies=makes_up)
     assert asked(saga(start, *steps, event={"fare": fare, "miles": 120}, **fakes))[0] == verdict
+
+
+@pytest.mark.parametrize(("bills_all", "verdict"), [(False, "passed"), (True, "inconclusive")])
+def test_a_bill_must_follow_a_basket_that_lost_an_item(bills_all, verdict):
+    def start(basket, a, b):
+        if packed := [item for item in basket if tried(partial(a.do, item=item), 1)]:
+            b.do(item="bill", amount=40 * len(basket if bills_all else packed))
+
+    steps = Step("a.do", "a.undo", varies=True), Step("b.do", kind="pivot", varies=True, fails_with=[])
+    assert asked(saga(start, *steps, event=["x", "y"], b=watched()))[0] == verdict
+
+
+@pytest.mark.parametrize(("varies", "verdict"), [(False, "passed"), (True, "inconclusive")])
+def test_a_step_that_varies_and_ignores_a_missing_amount_is_a_question(varies, verdict):
+    def start(order, a, b):
+        tried(partial(a.do, item="miles", amount=4000), 1)
+        b.do(item="card", amount=230)
+
+    steps = Step("a.do", "a.undo", optional=True), Step("b.do", kind="pivot", varies=varies, fails_with=[])
+    assert asked(saga(start, *steps))[0] == verdict

@@ -21,6 +21,7 @@ from tests.judging.kit import (
     kinds_under,
     saga,
     step_of,
+    tried,
     watched,
 )
 
@@ -222,3 +223,16 @@ def test_a_best_effort_call_that_follows_one_in_doubt_may_be_its_repeat(options,
 
     harness = saga(start, Step("a.do", "a.undo"), Step("mail.send", kind="best_effort", **options))
     assert harness.explore(faults="lost_reply", targets="mail", raises=False).verdict == verdict
+
+
+@pytest.mark.parametrize(("keys", "verdict"), [("kl", "passed"), ("kk", "inconclusive")])
+def test_a_key_that_was_undone_may_be_spent(keys, verdict):
+    def start(order, a, b):
+        for key in keys:
+            a.do(key=key)
+            if tried(b.do, 1):
+                return
+            a.undo(key=key)
+
+    harness = saga(start, Step("a.do", "a.undo", key="key"), Step("b.do", kind="pivot"))
+    assert harness.explore(faults="error", max_faults=1, raises=False).verdict == verdict

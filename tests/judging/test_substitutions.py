@@ -1,6 +1,7 @@
 """A run that commits with other values than the run with no fault, such as a second address or date."""
 
 from functools import partial
+from uuid import uuid4
 
 import pytest
 
@@ -109,3 +110,14 @@ def test_the_other_steps_must_follow_a_second_choice(fakes, second, ignore, verd
 
     steps = Step("a.do", "a.undo"), Step("b.do", kind="pivot", ignore=ignore)
     assert asked(saga(start, *steps, event={"day": "mon", "backup": "tue"}, **fakes))[0] == verdict
+
+
+@pytest.mark.parametrize("second", [lambda: "west", uuid4], ids=["a constant", "drawn"])
+@pytest.mark.parametrize(("follows", "verdict"), [(True, "passed"), (False, "inconclusive")])
+def test_a_second_choice_need_not_come_from_the_event(second, follows, verdict):
+    def start(order, a, b):
+        if not tried(partial(a.do, order=order, zone=(zone := "east")), 1):
+            a.do(order=order, zone=(zone := second()))
+        b.do(order=order, zone=zone if follows else "east")
+
+    assert asked(saga(start, Step("a.do", "a.undo"), Step("b.do", kind="pivot", fails_with=[])))[0] == verdict

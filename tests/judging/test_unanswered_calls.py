@@ -55,3 +55,20 @@ def test_a_refused_retry_tells_of_the_first_try_however_many_went_unanswered(una
 
     harness = saga(start, Step("a.do", kind="pivot"), a=watched(fake))
     assert kinds_under(harness, Fault.lost_reply("a.do", times=unanswered)) == kinds
+
+
+@pytest.mark.parametrize(("is_awaited", "kinds"), [(True, set()), (False, {"unhandled"})])
+def test_a_shielded_task_may_raise_to_a_caller_that_has_gone(is_awaited, kinds):
+    async def flow(a):
+        try:
+            await a.do()
+        except Refused:
+            await a.undo()
+            raise
+
+    async def start(order, a):
+        task = asyncio.ensure_future(flow(a))
+        await (asyncio.shield(task) if is_awaited else asyncio.sleep(1))
+
+    harness = saga(start, Step("a.do", "a.undo", fails_with=Refused, undo_fails_with=[]))
+    assert {each.kind for each in harness.explore(faults=["error", "cancel"], raises=False).findings} == kinds
