@@ -8,7 +8,7 @@ from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import Evidence, Rerun
 from sagaharness.judge.matching import Aim, Matcher
 from sagaharness.judge.serial_orders import serial_orders
-from sagaharness.model.arguments import Path, differences, has_key_of, is_positional, request_of
+from sagaharness.model.arguments import Path, differences, has_key_of, has_same_arguments, is_positional, request_of
 from sagaharness.model.call import Call
 from sagaharness.model.changes import net_change, numbers, set_off
 from sagaharness.model.graph import Graph
@@ -43,7 +43,13 @@ class Ledger:
 
     def is_usual(self, call: Call) -> bool:
         """Whether the run with no fault has an effect for this call's item."""
-        return self.baseline is None or (call.instance, self.item(call)) in self.baseline.items
+        if self.baseline is None:
+            return True
+        # Calls share one copy of a large payload, which then need not be read.
+        twins = self.baseline.standing.get((call.instance, call.name), ())
+        if len(twins) == 1 and not call.item and has_same_arguments(call, twins[0]):
+            return True
+        return (call.instance, self.item(call)) in self.baseline.items
 
     def numbers_in(self, call: Call) -> list[tuple[Path, Any]]:
         """Those of its item, each with the argument that holds it."""

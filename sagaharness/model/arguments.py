@@ -41,6 +41,12 @@ def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> tuple[str, Any]:
     return item
 
 
+def has_same_arguments(one: Call, other: Call) -> bool:
+    """Whether they are equal atoms, or the very same objects."""
+    pairs = zip(one.args.values(), other.args.values(), strict=False)
+    return [*one.args] == [*other.args] and all(a is b or (type(a) is type(b) in ATOMS and a == b) for a, b in pairs)
+
+
 def _incidental(call: Call) -> frozenset[str]:
     return call.endpoint.step.incidental if call.endpoint.step else frozenset()
 

@@ -194,7 +194,7 @@ class Expansion:
 
     def _count(self, plan: Plan) -> Judgement:
         self.budget.check(self.tally.runs)
-        judgement = self.expander.runner.run(plan, known=self.known, stacks=self.level.leads_to_pairs)
+        judgement = self.expander.runner.run(plan, known=self.known, stacks=self.level.leads_to_pairs, waits=False)
         self.tally.count(plan, judgement)
         self.known.update(judgement.causes)
         return judgement

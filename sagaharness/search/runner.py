@@ -54,10 +54,16 @@ class Runner:
         return self._no_fault
 
     def run(
-        self, plan: Plan, *, tracing: bool = False, known: Collection[Cause] = (), stacks: bool = False
+        self,
+        plan: Plan,
+        *,
+        tracing: bool = False,
+        known: Collection[Cause] = (),
+        stacks: bool = False,
+        waits: bool = True,
     ) -> Judgement:
         """A fresh run. A run that only shows `known` causes again is not given the benefit of more time."""
-        judgement = self.run_once(plan, tracing, known, stacks)
+        judgement = self.run_once(plan, tracing, known, stacks, waits=waits)
         if judgement.history.hurried_after is None:
             return judgement
         look = partial(self.run_once, plan, tracing, known, closely=True)
@@ -75,10 +81,12 @@ class Runner:
         known: Collection[Cause] = (),
         stacks: bool = False,
         closely: bool = False,
+        waits: bool = True,
     ) -> Judgement:
         baseline, rerun = self.baseline if plan else None, partial(self._rerun, plan, closely=closely)
         simulation = Simulation(self.recipe, tracing=tracing, closely=closely)
         simulation.exchange.notes_stacks = stacks
+        simulation.wait_points.is_watching = waits or any(fault.wait for fault in plan)
         with simulation:
             try:
                 output = hold_output(simulation)

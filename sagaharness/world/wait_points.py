@@ -31,6 +31,9 @@ class Progress:
 
 
 class WaitPoints:
+    is_watching = True
+    """It costs a tenth of an async run, so a search spares the runs that it neither cancels nor adds faults to."""
+
     def __init__(self, cluster: Cluster, queued: deque[Call]) -> None:
         self.cluster, self.queued = cluster, queued
         self.injector, self.scheduler, self.history = cluster.injector, cluster.scheduler, cluster.history
@@ -45,8 +48,9 @@ class WaitPoints:
 
     def watch(self, instance: int, main: Task) -> None:
         """Follow the task that runs `start`, and all others on its loop."""
-        self.progress[instance].main = main
-        main.get_loop().watcher = self  # type: ignore[attr-defined]
+        if self.is_watching:
+            self.progress[instance].main = main
+            main.get_loop().watcher = self  # type: ignore[attr-defined]
 
     def before_turn(self) -> None:
         if self._fresh:
@@ -75,6 +79,8 @@ class WaitPoints:
 
     def look(self, instance: int, main: Task | None, moved: Collection[Task]) -> None:
         """The instance's code has run until all of it waits."""
+        if not self.is_watching:
+            return
         self._catch_up()
         self._fresh.pop(instance, None)
         progress = self.progress[instance]
@@ -94,6 +100,8 @@ class WaitPoints:
 
         It is called once nothing can run, and says whether a cancellation has struck since the last time.
         """
+        if not self.is_watching:
+            return False
         if [host for host in self.cluster.hosts if host.is_cancellable] and not self.scheduler.paused:
             self._catch_up()
             for instance, progress in self.progress.items():
