@@ -28,7 +28,7 @@ class Share(IntEnum):
 
     NONE = 0
     OWN_PARTICIPANT = 1
-    """Each kind, at each call on the participant that the first struck."""
+    """Each kind, at each call on the participant that the first struck, and at each of its replies."""
     EACH_CALL = 2
     """And one at each other call."""
 
@@ -98,6 +98,7 @@ def shared_out(choices: list[Choice], share: Share, first: Fault, history: Histo
     """The second faults of a share. Of a loop, it has only the first and the last call."""
     own, calls = _participant_struck(first, history), {call.tick: call for call in history.calls}
     places = [(calls.get(tick), list(here)) for tick, here in groupby(choices, key=lambda choice: choice[1])]
+    replies = {each.arrived for each in history.deliveries if each.call and each.call.endpoint.participant == own}
     steps: set[str] = set()
 
     def row(place: tuple[Call | None, list[Choice]]) -> Hashable:
@@ -109,7 +110,7 @@ def shared_out(choices: list[Choice], share: Share, first: Fault, history: Histo
     for call, here in thinned(places, row, alike=1):
         # Kinds and forms take turns, so that each meets some of the first faults.
         turn = history.fired.get(first, 0) + crc32(f"{first.kind} {first.form}".encode()) + here[0][1]
-        if call and call.endpoint.participant == own and call.endpoint.role != "store":
+        if (call.endpoint.participant == own and call.endpoint.role != "store") if call else here[0][1] in replies:
             for _, group in groupby(here, key=lambda choice: (choice[0].kind, choice[0].after)):
                 forms = list(group)
                 yield forms[turn % len(forms)]

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import reference
 from benchmarks.sampling_accuracy import compare
 from benchmarks.sized_sagas import Refused, harness, line_items, numbered, steps_in_a_row, undo
-from sagaharness import Report
+from sagaharness import CompensationGraph, Report, SagaHarness, Step
 from sagaharness.reports import estimate
 from sagaharness.search import explore
 from sagaharness.search.session import session
@@ -90,3 +90,31 @@ def test_a_long_search_says_so_once(monkeypatch):
     [message] = said
     assert "the plans of 1 fault will take about" in message
     assert "leave out exhaustive=True" in message
+
+
+def test_a_sample_repeats_the_replies_of_the_participant_that_a_fault_struck(monkeypatch):
+    class Counts:
+        def __init__(self, bus):
+            self.bus, self.signed, self.is_open = bus, 0, False
+
+        def handle(self, event):
+            if event == "open" and not self.is_open:
+                self.is_open = True
+                self.bus.publish("Sign", party="buyer")
+                self.bus.publish("Sign", party="seller")
+                self.bus.schedule(60, "due")
+            elif event == "signed":
+                self.signed += 1
+                if self.signed == 2:
+                    self.bus.publish("Record")
+            elif event == "due" and self.signed < 2:
+                self.signed = 3
+                self.bus.publish("Unsign", party="seller")
+                self.bus.publish("Unsign", party="buyer")
+
+    monkeypatch.setattr("sagaharness.search.explore.MOST_PAIRS", 0)
+    sign = Step("Sign", undo="Unsign", returns="signed", fails_with=[])
+    graph = CompensationGraph(sign, Step("Record", kind="pivot", fails_with=[]))
+    report = SagaHarness(Counts, graph=graph).explore("open", raises=False)
+    assert "pairs" in report.sampled
+    assert ["lost_request", "duplicate"] in [[fault.kind for fault in each.plan] for each in report.findings]
