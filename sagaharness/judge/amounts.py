@@ -10,7 +10,7 @@ from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
-from sagaharness.judge.substitutions import StepOutcome, substitutions
+from sagaharness.judge.substitutions import StepOutcome, substitutions, undone_results
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
@@ -44,6 +44,7 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
             yield from _other_answers(effects, usual, ledger, baseline.history) if step.required else ()
     if any(not ledger.is_usual(each.call) for each in ledger.effects):
         yield from substitutions(steps, ledger, baseline.history)
+    yield from undone_results(steps, ledger) if ledger.aims else ()
     if recounted and not ledger.evidence.has_invariants:
         yield from [*_missing_shares(steps, ledger, baseline.history)] or _unadjusted(steps, ledger)
     for name, state in () if recounted else ledger.history.final.items():
@@ -75,13 +76,13 @@ def _missing_shares(steps: list[StepOutcome], ledger: Ledger, base: History) -> 
 
 
 def _unadjusted(steps: list[StepOutcome], ledger: Ledger) -> Iterator[Unknown]:
-    """An item of a required step is missing, or an amount that a varying step may hang on, and nothing else changed."""
+    """An item of a required step is missing, or a step that a varying one may hang on, and nothing else changed."""
     standing = [effect.call for each in steps for effect in each.effects]
     for step, effects, usual in steps if all(map(ledger.is_usual, standing)) else ():
         if len(effects) < len(usual) and (tries := ledger.history.tries(step.action)):
             later = (each for each in standing if each.tick > tries[-1].tick and each.instance == usual[0].instance)
             for call in filter(ledger.numbers_in, later):
-                if step.required or (call.step.varies and ledger.numbers_in(usual[0])):
+                if step.required or call.step.varies:
                     yield Unknown("not_adjusted", tries[-1], call)
 
 

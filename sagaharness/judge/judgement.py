@@ -90,7 +90,7 @@ def _compensation_faults(
     unmended = [each for outcome in outcomes if not outcome.excused for each in left_behind(outcome, unaccounted)]
     if ledger.strays:
         yield from misdirected(ledger, {call for violation in unmended for call in violation.left}, outcomes)
-    if ledger.baseline is None:
+    if ledger.baseline is None or not unmended:
         yield from swallowed(ledger)
     if ledger.aims:
         yield from repeated_undos(ledger)

@@ -102,13 +102,15 @@ def spent_keys(ledger: Ledger, outcomes: Sequence[Outcome]) -> Iterator[Unknown]
 
 
 def swallowed(ledger: Ledger) -> Iterator[Violation | Unknown]:
-    """With no fault, an action has the key of another request, so its service may do nothing."""
+    """An action has the key of another request that the saga means too, so its service may do nothing."""
     first_with_key: dict[Hashable, Effect] = {}
     for effect in (effect for effect in ledger.effects if effect.call.key is not None and not effect.undone):
         call = effect.call
         first = first_with_key.setdefault((call.endpoint.participant, hashable(call.key)), effect)
         if effect.states or ledger.item(first.call) == ledger.item(call):
             continue
+        if not (ledger.is_usual(call) and ledger.is_usual(first.call)):
+            continue  # A second try, perhaps with another remark.
         # Steps may each be keyed by an id from the event, as an authorisation and its capture are.
         if first.states and (first.step is effect.step or reference(call.key) not in references(ledger.history.events)):
             yield Violation("incomplete", "key_reused", call, first.call)

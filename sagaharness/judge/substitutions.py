@@ -55,6 +55,21 @@ def _stale(
             yield Unknown("stale_value", moved, call, paths)
 
 
+def undone_results(steps: list[StepOutcome], ledger: Ledger) -> Iterator[Unknown]:
+    """A step that stands was given an id which only an undone try of another step handed out, and not the new one."""
+    handed, given = ledger.matcher.handed, ledger.matcher.given
+    standing = [effect.call for each in steps for effect in each.effects]
+    for effect in (each for each in ledger.effects if each.undone and handed[each.call]):
+        kept = [call for each in ledger.effects if not each.undone for call in each.calls]
+        known = references([ledger.history.events, numbers([call.result for call in effect.calls])])
+        void = set().union(*map(handed.__getitem__, effect.calls)).difference(known, *map(handed.__getitem__, kept))
+        new = set().union(*(handed[call] for call in kept if call.name == effect.call.name)) - handed[effect.call]
+        for call in (each for each in standing if each.tick > effect.tick and each.name != effect.call.name):
+            if void & given[call] and not new & given[call]:
+                paths = [(name,) for name, value in call.args.items() if void & references(value)]
+                yield Unknown("undone_result", effect.call, call, paths)
+
+
 def _values_in(calls: Iterable[Call], ledger: Ledger) -> defaultdict[str, Values]:
     """By argument. Numbers are left to the rules on amounts."""
     found = defaultdict[str, Values](set)

@@ -30,7 +30,8 @@ BY_RULE = {
     "or for a `state` function that depends on the time.",
     "other_arguments": "Give the undo the values that its action had. If an argument is only a remark or a counter, "
     "name it: Step(..., ignore=[...]). If they differ in another way, say how they pair up with match=.",
-    "never_happened": "Undo only the steps that were tried, and have the service ignore an undo for what it never did.",
+    "never_happened": "Undo only the steps that were tried. If the service ignores an undo for what it never did, "
+    "give a fake with `state` to show it.",
     "other_instance": "Undo only what this instance did: not after its own try was refused, and not from a list of "
     "undos that the instances share.",
     "out_of_order": "Undo in reverse order. If the steps are independent, say so with needs=[...] or ordered=False.",
@@ -189,7 +190,7 @@ class _Adviser:
             others = list(dict.fromkeys(call.name for call in self.history.calls if call.tick > tick))
             return f"called only {listed(others)}" if others else "sent nothing more"
         return f"sent {listed(sent)}" + (
-            "" if undo is None else ", none for this one" if undo in sent else f", but no {undo}"
+            "" if undo is None else ", but not for this call" if undo in sent else f", but no {undo}"
         )
 
     def _not_undone(self, call: Call) -> Advice:

@@ -39,9 +39,14 @@ WORDING = {
         f"Fix the saga; or write {VARIES} if it is meant.",
     ),
     "stale_value": (
-        "A run committed in which {call} went to a second choice, and {other} kept the first in {listed}.",
+        "A run committed in which {call} went to a second choice, and {other} kept the first as its `{listed}`.",
         "With no fault the two agree, so that is either a slip or a likeness by chance.",
         f"Fix the saga; or write {IGNORE} if the two need not agree.",
+    ),
+    "undone_result": (
+        "A run committed in which {other} was given, as {listed}, what an undone {call} had returned.",
+        "If that is an id, it names something that no longer stands.",
+        f"Fix the saga; or write {IGNORE} if it is only for the record.",
     ),
     "missing_share": (
         "A run committed without {call}, and {other} did not make up for its share.",

@@ -90,7 +90,8 @@ def tally(report: Result) -> str:
     findings += f", {len(report.accepted):,} accepted" if report.accepted else ""
     findings += f" in {counted(report.runs, 'run')}" if report.runs else ""
     if plans := [what for what in report.sampled if what != BEATS]:
-        findings += f", {' and '.join(plans)} sampled (exhaustive=True tries all)"
+        listed = " and ".join(filter(None, [", ".join(plans[:-1]), plans[-1]]))
+        findings += f", {listed} sampled (exhaustive=True tries all)"
     return findings + (", idle beats sampled (max_beats= plays more)" if BEATS in report.sampled else "")
 
 

@@ -236,3 +236,14 @@ def test_a_key_that_was_undone_may_be_spent(keys, verdict):
 
     harness = saga(start, Step("a.do", "a.undo", key="key"), Step("b.do", kind="pivot"))
     assert harness.explore(faults="error", max_faults=1, raises=False).verdict == verdict
+
+
+@pytest.mark.parametrize(("renumbers", "verdict"), [(False, "passed"), (True, "inconclusive")])
+def test_a_retry_under_the_key_of_another_item_is_a_question(renumbers, verdict):
+    def start(order, a):
+        for position, item in enumerate("xy"):
+            while not tried(partial(a.do, item=item, key=position), 1):
+                position = 0 if renumbers else position
+
+    harness = saga(start, Step("a.do", kind="retriable", key="key"))
+    assert harness.explore(faults="lost_request", max_faults=1, raises=False).verdict == verdict

@@ -121,3 +121,18 @@ def test_a_second_choice_need_not_come_from_the_event(second, follows, verdict):
         b.do(order=order, zone=zone if follows else "east")
 
     assert asked(saga(start, Step("a.do", "a.undo"), Step("b.do", kind="pivot", fails_with=[])))[0] == verdict
+
+
+@pytest.mark.parametrize(("pick", "verdict"), [(-1, "passed"), (0, "inconclusive"), (slice(None), "passed")])
+def test_a_later_step_must_not_be_given_the_id_of_an_undone_try(pick, verdict):
+    def start(order, a, b, c):
+        labels = []
+        for carrier in "xy":
+            labels.append(a.do(carrier=carrier))
+            if tried(partial(b.do, carrier=carrier), 1):
+                return c.do(label=labels[pick])
+            a.undo(carrier=carrier)
+
+    label = Step("a.do", "a.undo", returns=lambda call: f"label {call.occurrence}")
+    steps = label, Step("b.do", kind="pivot"), Step("c.do", kind="retriable", fails_with=[])
+    assert asked(saga(start, *steps))[0] == verdict
