@@ -6,7 +6,6 @@ from asyncio import current_task
 from asyncio.events import _get_running_loop
 from collections.abc import Iterator
 from functools import lru_cache
-from traceback import walk_stack
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -50,9 +49,15 @@ def calling_line(name: str | None = None) -> str | None:
 
 def users_lines() -> list[tuple[CodeType | None, str]]:
     """Innermost first: those on the stack, and then those that made the running task."""
-    frames = (frame for frame, _ in walk_stack(sys._getframe(1)) if owner_of(frame.f_code.co_filename) == "user")
-    made_at = getattr(current_task(), "lines", ()) if _get_running_loop() else ()
-    return [*((frame.f_code, _place(frame)) for frame in frames), *made_at][:MOST_LINES]
+    lines: list[tuple[CodeType | None, str]] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if owner_of(frame.f_code.co_filename) == "user":
+            lines.append((frame.f_code, _place(frame)))
+        frame = frame.f_back
+    if _get_running_loop():
+        lines += getattr(current_task(), "lines", ())
+    return lines[:MOST_LINES]
 
 
 def users_stack() -> str:

@@ -76,7 +76,7 @@ class SteppedRun:
 
     def arm(self, fault: Fault) -> None:
         simulation = self.simulation
-        if fault.does.caller == "crash" and self.recipe.memory is None:
+        if fault.does.caller == "crash" and not fault.drawn and self.recipe.memory is None:
             with simulation:
                 simulation.assemble()
             if self.recipe.memory is None:  # Nothing had said that this saga could crash.
