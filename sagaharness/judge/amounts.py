@@ -45,6 +45,7 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
     if any(not ledger.is_usual(each.call) for each in ledger.effects):
         yield from substitutions(steps, ledger, baseline.history)
     yield from undone_results(steps, ledger) if ledger.aims else ()
+    yield from _other_price(steps, ledger, baseline.history) if recounted else ()
     if recounted and not ledger.evidence.has_invariants:
         yield from [*_missing_shares(steps, ledger, baseline.history)] or _unadjusted(steps, ledger)
     for name, state in () if recounted else ledger.history.final.items():
@@ -56,8 +57,19 @@ def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, m
     """A step that varies may be dearer, or cheaper for want of another step. Otherwise some argument must add up."""
     totals = _totals(effects, usual, ledger).values()
     falls_short = not may_be_less and any(abs(ours) < abs(theirs) for ours, theirs in totals)
-    if totals and (falls_short or len(effects) > len(usual)) and not any(isclose(*pair) for pair in totals):
+    if totals and (falls_short or len(effects) > (len(usual) or 1)) and not any(isclose(*pair) for pair in totals):
         yield Unknown("other_total", effects[-1].call)
+
+
+def _other_price(steps: list[StepOutcome], ledger: Ledger, base: History) -> Iterator[Unknown]:
+    """A step that stands in for others, as a second provider does, must carry the amount that the event gave them."""
+    stand_ins = [effect.call for each in steps if not (each.usual or each.step.varies) for effect in each.effects]
+    missing = _shares((call for each in steps if not each.effects for call in each.usual), ledger) if stand_ins else {}
+    asked = set(map(float, numbers(base.events))) if missing else set()
+    for (instance, name, path), amount in _shares(stand_ins, ledger).items():
+        usual = [number for share, number in missing.items() if share[::2] == (instance, path)]
+        if asked.intersection(usual) and amount not in asked and not isclose(amount, sum(usual)):
+            yield Unknown("other_price", ledger.history.by_name[name][-1], paths=[path])
 
 
 def _missing_shares(steps: list[StepOutcome], ledger: Ledger, base: History) -> Iterator[Unknown]:

@@ -48,6 +48,11 @@ WORDING = {
         "If that is an id, it names something that no longer stands.",
         f"Fix the saga; or write {IGNORE} if it is only for the record.",
     ),
+    "other_price": (
+        "A run committed in which {call} stood in for another step, with another {listed} than the event gave that.",
+        "That is either a slip, or a fallback that costs more or counts in other units.",
+        f"Fix the saga; or write {VARIES} if it is meant.",
+    ),
     "missing_share": (
         "A run committed without {call}, and {other} did not make up for its share.",
         "With no fault, their numbers add up to an amount in the event.",

@@ -205,3 +205,14 @@ def test_a_step_that_varies_and_ignores_a_missing_amount_is_a_question(varies, v
 
     steps = Step("a.do", "a.undo", optional=True), Step("b.do", kind="pivot", varies=varies, fails_with=[])
     assert asked(saga(start, *steps))[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("factor", "varies", "verdict"), [(1, False, "passed"), (100, False, "inconclusive"), (100, True, "passed")]
+)
+def test_a_second_provider_must_get_the_amount_of_the_first(factor, varies, verdict):
+    def start(order, a, b):
+        tried(partial(a.do, amount=order["total"]), 1) or b.do(amount=order["total"] * factor)
+
+    steps = Step("a.do", "a.undo", optional=True), Step("b.do", "b.undo", optional=True, varies=varies, fails_with=[])
+    assert asked(saga(start, *steps, event={"total": 40}))[0] == verdict
