@@ -116,8 +116,8 @@ class _Tracer:
             self._by_identity[id(error)] = raised = Raised(type(error), _text(error), id(error), tick, line, line)
             self.raised.append(raised)
         raised = self._unwinding[id(frame)] = self._by_identity[id(error)]
-        if _is_suppress(line.code) and not line.code.partition("#")[0].rstrip().endswith(":"):
-            self._on_suppress(frame, raised)  # Its body is on the same line, which is not entered again.
+        if not line.code.partition("#")[0].rstrip().endswith(":"):
+            self._on_block(frame, raised)  # A body on the line of its `with` does not enter that line again.
 
     def _on_line(self, frame: FrameType) -> None:
         code = _line_of(frame).code
@@ -138,12 +138,16 @@ class _Tracer:
         if raised := arriving or self._by_identity.get(id(sys.exception())):
             if code.startswith("except") and (clause := clause_at(frame)):
                 self._on_clause(frame, raised, clause)
-            elif arriving and _is_suppress(code):
-                self._on_suppress(frame, raised)
-            elif arriving and not raised.is_caught and code.startswith(("with ", "async with ")):
-                self._exiting[id(frame)] = raised, _line_of(frame)
             elif code.partition("#")[0].strip() == "raise":
                 raised.last, raised.is_caught = _line_of(frame), False
+            elif arriving:
+                self._on_block(frame, raised)
+
+    def _on_block(self, frame: FrameType, raised: Raised) -> None:
+        if _is_suppress((line := _line_of(frame)).code):
+            self._on_suppress(frame, raised)
+        elif not raised.is_caught and line.code.startswith(("with ", "async with ")):
+            self._exiting[id(frame)] = raised, line
 
     def _leave_block(self, frame: FrameType, *, has_ended: bool) -> None:
         if (exiting := self._exiting.pop(id(frame), None)) and has_ended:

@@ -54,7 +54,19 @@ def advise(violation: Violation, judgement: Judgement, narrator: Narrator) -> Ad
     if call := _undeclared_failure_of_a_repeat(judgement.history):
         remedy = f"If the service never refuses a repeat, name its refusal: Step({call.name!r}, ..., fails_with=...)."
         return advice._replace(text=f"{advice.text} {remedy}".strip())
-    return advice
+    return advice._replace(text=f"{_missing_item(violation, judgement, narrator)}{advice.text}")
+
+
+def _missing_item(violation: Violation, judgement: Judgement, narrator: Narrator) -> str:
+    """Where a step stands for some items, the heading does not say for which it does not."""
+    ledger = judgement.ledger
+    for outcome in judgement.outcomes if violation.rule in ("unfinished", "not_finished") else ():
+        if ledger and ledger.baseline and outcome.missing == violation.step:
+            done = {ledger.item(each.call) for each in outcome.wanted.get(outcome.missing or "", ())}
+            usual = ledger.baseline.standing.get((outcome.instance, outcome.missing or ""), ())
+            if done and (call := next((each for each in usual if ledger.item(each) not in done), None)):
+                return f"With no fault {narrator.describe(call)} stands too, and here it does not. "
+    return ""
 
 
 def _undeclared_failure_of_a_repeat(history: History) -> Call | None:

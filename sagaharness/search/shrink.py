@@ -141,7 +141,7 @@ def _neighbours(plan: Plan, last: Fault | None, tried: Tried) -> Iterator[tuple[
     usually = "simply times out" if last.does.caller == "timeout" else "is refused in the usual way"
     milder = {
         f"If {target} fails only once": replace(last, times=1, lasting=None),
-        "Without its `after=`": replace(last, after=None),
+        f"Without the delay at {target}": replace(last, after=None),
         f"If {target} {usually}": replace(last, form=None),
     }
     if last.does.caller == "timeout":

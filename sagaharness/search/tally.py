@@ -199,14 +199,12 @@ def _unverified(runner: Runner) -> list[str]:
     )
     notes = []
     if (free := [step.action for step in graph.steps if step.varies]) and not runner.recipe.invariants:
-        notes.append(f"{', '.join(free)}: with varies=True and no invariant, the total is not verified.")
+        notes.append(f"With varies=True and no invariant, the total is not verified for {', '.join(free)}.")
     if blind:
         notes.append(
-            f"{', '.join(blind)}: judged by calls alone. Without `state`, it is not verified that the undo restores "
+            f"Judged by calls alone: {', '.join(blind)}. Without `state`, it is not verified that the undo restores "
             "anything, or that a repeated or late call is harmless."
         )
     if unshown:
-        notes.append(
-            f"{', '.join(unshown)}: changed no `state`, so it is not verified that the undo restores anything."
-        )
+        notes.append(f"{', '.join(unshown)} changed no `state`, so it is not verified that the undo restores anything.")
     return notes

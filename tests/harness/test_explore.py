@@ -38,7 +38,7 @@ def test_targets_narrow_the_search(targets, verdict):
 
 
 def test_a_pass_says_what_it_could_not_verify():
-    assert "courier.book: judged by calls alone" in str(s.checkout().explore(faults=NO_LATE))
+    assert "Judged by calls alone: courier.book" in str(s.checkout().explore(faults=NO_LATE))
 
 
 @pytest.mark.parametrize(

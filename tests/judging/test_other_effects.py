@@ -257,7 +257,7 @@ def test_ignore_answers_that_question():
 
 def test_a_pass_says_that_nothing_checks_the_total_of_a_step_that_varies():
     report = catering(lambda billing, order: billing.refund(order=order), varies=True)
-    assert "billing.charge: with varies=True and no invariant, the total is not verified." in report.notes
+    assert "With varies=True and no invariant, the total is not verified for billing.charge." in report.notes
 
 
 @pytest.mark.parametrize(("form", "kinds"), [("unavailable", []), (None, ["incomplete"])])

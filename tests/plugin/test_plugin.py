@@ -135,5 +135,5 @@ def test_payments():
     assert "2 findings added" in run(source, "--saga-accepted=known.yaml", "--saga-write-accepted", *options)
     output = run(source, "-o", "saga_accepted=known.yaml", *options)
     assert "2 passed" in output and "2 accepted findings" in output and "no longer found" not in output
-    assert "Passed, but not verified:\n" in output and "stock.reserve: judged by calls alone" in output
+    assert "Passed, but not verified:\n" in output and "Judged by calls alone: stock.reserve" in output
     assert "no longer found" in run(source, "--saga-accepted=known.yaml", "-k", "stock")

@@ -621,3 +621,29 @@ def test_two_undos_for_one_item_name_the_item_that_got_none():
                 a.undo(leg=leg)
 
     assert "No undo was for a.do(leg='x')." in str(report_of(start, Fault.error("a.do", occurrence=2), steps=(A,)))
+
+
+def test_a_block_with_its_body_on_its_line_catches_too(tmp_path):
+    body = "async def start(order, a):\n    await a.do()\n    async with timeout(5): await sleep(10)\n"
+    (path := tmp_path / "s.py").write_text(f"from asyncio import sleep, timeout\n{body}")
+    report = saga(run_path(str(path))["start"], A, B).explore(raises=False)
+    assert "was caught by `async with timeout(5): await sleep(10)`" in report.findings[0].clues[0]
+
+
+def test_the_item_that_a_step_lacks_is_named():
+    def start(order, a):
+        for holder in "xy":
+            with suppress(Refused):
+                a.do(holder=holder)
+
+    text = str(report_of(start, Fault.error("a.do"), steps=[Step("a.do", kind="retriable", fails_with=Refused)]))
+    assert "With no fault a.do(holder='x') stands too, and here it does not." in text
+
+
+def test_a_note_on_a_step_with_the_name_of_a_secret_is_whole():
+    def start(order, card):
+        card.auth(order=order)
+
+    report = saga(start, Step("card.auth", "card.void", varies=True)).explore(faults="error", raises=False)
+    assert len(report.notes) == 2
+    assert "masked" not in str(report)
