@@ -17,6 +17,8 @@ from sagaharness.kernel.source import line_in, owner_of
 
 DESCRIPTORS = "/dev/fd"
 MOST_EVENTS = 200_000
+LOOKS_FOR_A_PEER = 20
+"""A new socket may be connected some lines later, which opens no file."""
 DATA_SEGMENTS_OUT = struct.Struct("156xI")
 """In Linux's `tcp_info`."""
 COUNTS = {"Tcp:": "ActiveOpens", "Udp:": "OutDatagrams"}
@@ -38,8 +40,9 @@ class Traffic:
         """With the user's line at which each was first seen open."""
         self.has_sent = self.went_unseen = False
         """Whether the machine sent anything, and whether no allowed use explains it. Any program may have done so."""
-        self._allowed, self._before = allowed, _connections()
-        self._table, self._events = (0, 0), 0
+        sockets = _sockets()
+        self._allowed, self._before, self._known = allowed, set(filter(None, sockets.values())), set(sockets)
+        self._table, self._events, self._looks_due = (0, 0), 0, 0
 
     @property
     def is_suspect(self) -> bool:
@@ -76,12 +79,18 @@ class Traffic:
             os.close(free := os.dup(self._anchor))
             # Another thread may have closed a file just as the run opened one.
             if (table := (free, _inode(free - 1))) != self._table:
-                self._table = table
+                self._table, self._looks_due = table, self._looks_due or 1
+            if self._looks_due:
+                self._looks_due -= 1
                 self._look(line_in(frame))
 
     def _look(self, line: str | None) -> None:
-        for connection in _connections() - self._before:
+        sockets = _sockets()
+        for connection in {each for each in sockets.values() if each} - self._before:
             self.lines.setdefault(connection._replace(sent=0), line)
+        if sockets.keys() - self._known:
+            self._known.update(sockets)
+            self._looks_due = 0 if all(sockets.values()) else LOOKS_FOR_A_PEER
 
     def in_c(self) -> dict[Address, str | None]:
         """Python's own sockets are guarded as they connect, so one of those belongs to some other thread."""
@@ -113,13 +122,16 @@ def _is_a_seams(connection: Connection, allowed: Allowed) -> bool:
     return has_lost_its_path or connection.peer in allowed.vouched
 
 
-def _connections() -> set[Connection]:
-    found = set()
+def _sockets() -> dict[int, Connection | None]:
+    """By inode. One that has no peer gives None."""
+    found: dict[int, Connection | None] = {}
     for name in os.listdir(DESCRIPTORS) if os.path.isdir(DESCRIPTORS) else ():
         with suppress(OSError):  # It has been closed, or is not connected.
-            if stat.S_ISSOCK(os.fstat(int(name)).st_mode):
-                found.add(_connection(int(name)))
-    return {each for each in found if each.peer[0]}
+            if stat.S_ISSOCK((status := os.fstat(int(name))).st_mode):
+                found[status.st_ino] = None
+                if (connection := _connection(int(name))).peer[0]:
+                    found[status.st_ino] = connection
+    return found
 
 
 def _connection(descriptor: int) -> Connection:

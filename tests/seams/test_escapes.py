@@ -248,3 +248,12 @@ def test_a_worker_has_its_own_side_of_a_local_that_another_module_holds():
         return ThreadPoolExecutor().submit(worker).result(), Context.request.key
 
     assert SagaHarness(start=start).run("o1").result == start("o1") == ("none", "o1")
+
+
+@on_linux
+def test_a_socket_that_c_connects_some_lines_after_it_opens_it_is_seen():
+    # Nothing accepts, so no other file of this process is opened while the connection lasts.
+    with socket.create_server((HOST, 0)) as server:
+        port = server.getsockname()[1]
+        with pytest.raises(SetupError, match=f"reached {HOST}:{port}"):
+            search(lambda: ClientInC(port).close())
