@@ -34,9 +34,9 @@ def substitutions(steps: list[StepOutcome], ledger: Ledger, base: History) -> It
         if odd[-1].states and history.final[name := call.endpoint.participant or ""] == base.final[name]:
             continue
         ours, theirs = _values_in((each.call for each in effects), ledger), _values_in(usual, ledger)
+        is_free = step.varies or any(map(_was_refused, history.tries(call.name)))
         for name in theirs:
             dropped, chosen = theirs[name].difference(*ours.values()), ours[name] - theirs[name]
-            is_free = step.varies or any(map(_was_refused, history.tries(call.name)))
             if dropped & asked and not (is_free or set() < chosen <= _offered(call, history)):
                 yield Unknown("other_value", call, paths=[(name,)])
             elif dropped and (chosen or any(map(ledger.is_drawn, references(call.args.get(name))))):
@@ -59,8 +59,8 @@ def undone_results(steps: list[StepOutcome], ledger: Ledger) -> Iterator[Unknown
     """A step that stands was given an id which only an undone try of another step handed out, and not the new one."""
     handed, given = ledger.matcher.handed, ledger.matcher.given
     standing = [effect.call for each in steps for effect in each.effects]
+    kept = [call for each in ledger.effects if not each.undone for call in each.calls]
     for effect in (each for each in ledger.effects if each.undone and handed[each.call]):
-        kept = [call for each in ledger.effects if not each.undone for call in each.calls]
         known = references([ledger.history.events, numbers([call.result for call in effect.calls])])
         void = set().union(*map(handed.__getitem__, effect.calls)).difference(known, *map(handed.__getitem__, kept))
         new = set().union(*(handed[call] for call in kept if call.name == effect.call.name)) - handed[effect.call]

@@ -101,13 +101,8 @@ class Fault:
         for name, count in ("occurrence", self.occurrence), ("times", self.times), ("wait", self.wait):
             if (type(count) is not int or count < 1) and (name, count) != ("wait", None):
                 raise SetupError(f"A fault's {name} cannot be {count!r}. Give a whole number, counting from 1.")
-        if self.wait and (self.kind, self.times, self.after, self.form, self.lasting) != (
-            "cancel",
-            1,
-            None,
-            None,
-            None,
-        ):
+        has_options = (self.times, self.after, self.form, self.lasting) != (1, None, None, None)
+        if self.wait and (self.kind != "cancel" or has_options):
             raise SetupError("Only Fault.cancel takes wait=. Give it no other option but occurrence= and instance=.")
         if not (self.form is None or isinstance(self.form, str)):
             raise SetupError(f"A fault's form cannot be {self.form!r}. Give its name, as a string.")

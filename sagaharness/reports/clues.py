@@ -88,8 +88,10 @@ def contrast(supposing: str, failed: History, passed: History) -> str:
     if len({call.instance for call in struck}) == 1:
         here, there = (_steps(as_seen_by(struck[0].instance, each)) for each in (failed, passed))
     if here == there:
+        if not passed.fired:
+            return ""
         is_same = [call.name for call in failed.calls] == [call.name for call in passed.calls]
-        return f"{supposing}, the run passes{', though the saga sends the same calls' * is_same}." * bool(passed.fired)
+        return f"{supposing}, the run passes" + (", though the saga sends the same calls." if is_same else ".")
     shared = sum(takewhile(bool, map(eq, here, there)))
     since = f"After {here[shared - 1]}, that" if shared else "That"
     that, this = (f"sends {listed(rest)}" if rest else "stops" for rest in (there[shared:], here[shared:]))

@@ -7,7 +7,7 @@ from sagaharness.model.finding import BEATS, Entry, Finding, Question, Result
 from sagaharness.reports.brief import cut
 from sagaharness.reports.folding import Gap, Line, fold
 from sagaharness.reports.masking import mask_text, printable
-from sagaharness.reports.wording import circumstance, counted
+from sagaharness.reports.wording import circumstance, counted, series
 
 MOST_INDENTS = 3
 WIDEST_COLUMNS = (12, 60, 30)
@@ -90,8 +90,7 @@ def tally(report: Result) -> str:
     findings += f", {len(report.accepted):,} accepted" if report.accepted else ""
     findings += f" in {counted(report.runs, 'run')}" if report.runs else ""
     if plans := [what for what in report.sampled if what != BEATS]:
-        listed = " and ".join(filter(None, [", ".join(plans[:-1]), plans[-1]]))
-        findings += f", {listed} sampled (exhaustive=True tries all)"
+        findings += f", {series(plans, 'and')} sampled (exhaustive=True tries all)"
     return findings + (", idle beats sampled (max_beats= plays more)" if BEATS in report.sampled else "")
 
 

@@ -74,6 +74,11 @@ def _without_undo(violation: Violation) -> str | None:
     return "{call} did only part of its work" if call.is_partial else "{call} took effect, and so did another try"
 
 
+def series(words: list[str], conjunction: str) -> str:
+    """As in "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
 def event_called(name: str) -> str:
     """A plan calls an event that has no name by its type, which says nothing in a sentence."""
     return "an event" if name in UNNAMED else name

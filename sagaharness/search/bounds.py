@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from sagaharness.model.fault_kinds import KINDS, Need
 from sagaharness.model.graph import Graph
-from sagaharness.reports.wording import counted
+from sagaharness.reports.wording import counted, series
 from sagaharness.search.budget import Limits
 from sagaharness.search.pause_points import sticky_pauses
 from sagaharness.search.runner import Runner
@@ -68,4 +68,4 @@ def _untried(graph: Graph, skipped: Skipped, called: Collection[str]) -> Iterato
 
 def _listed(names: list[str]) -> str:
     shown = names if len(names) <= MOST_NAMES else [*names[: MOST_NAMES - 1], f"{len(names) - MOST_NAMES + 1} more"]
-    return " or ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return series(shown, "or")

@@ -32,7 +32,7 @@ class Progress:
 
 class WaitPoints:
     is_watching = True
-    """It costs a tenth of an async run, so a search spares the runs that it neither cancels nor adds faults to."""
+    """It slows each turn of a loop, so a search spares the runs that it neither cancels nor adds faults to."""
 
     def __init__(self, cluster: Cluster, queued: deque[Call]) -> None:
         self.cluster, self.queued = cluster, queued
