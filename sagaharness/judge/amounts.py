@@ -36,13 +36,14 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
         if step.kind != "best_effort"
     ]
     recounted = {step.action for step, effects, usual in steps if len(effects) != len(usual)}
+    is_usual = all(map(ledger.is_usual, [each.call for each in ledger.effects]))
     for step, effects, usual in steps:
         if step.varies and effects and not ledger.evidence.has_invariants:
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
         elif not (step.varies or recounted):
-            yield from _other_numbers(effects, usual, ledger, baseline.history)
+            yield from () if is_usual else _other_numbers(effects, usual, ledger, baseline.history)
             yield from _other_answers(effects, usual, ledger, baseline.history) if step.required else ()
-    if any(not ledger.is_usual(each.call) for each in ledger.effects):
+    if not is_usual:
         yield from substitutions(steps, ledger, baseline.history)
     yield from undone_results(steps, ledger) if ledger.aims else ()
     yield from _other_price(steps, ledger, baseline.history) if recounted else ()
@@ -55,9 +56,10 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
 
 def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, may_be_less: bool) -> Iterator[Unknown]:
     """A step that varies may be dearer, or cheaper for want of another step. Otherwise some argument must add up."""
-    totals = _totals(effects, usual, ledger).values()
+    if not (totals := _totals(effects, usual, ledger).values()):
+        return
     falls_short = not may_be_less and any(abs(ours) < abs(theirs) for ours, theirs in totals)
-    if totals and (falls_short or len(effects) > (len(usual) or 1)) and not any(isclose(*pair) for pair in totals):
+    if (falls_short or len(effects) > (len(usual) or 1)) and not any(isclose(*pair) for pair in totals):
         yield Unknown("other_total", effects[-1].call)
 
 

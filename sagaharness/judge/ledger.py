@@ -22,6 +22,7 @@ class Ledger:
         self.item, self.is_drawn = self.matcher.item, self.matcher.is_drawn
         self.aims = self.matcher.aims(graph)
         self.effects: list[Effect] = []
+        self.by_instance: dict[int, list[Effect]] = {}
         self.by_action: dict[tuple[int, str], list[Effect]] = {}
         """By instance and action."""
         self.by_call: dict[Call, list[Effect]] = {}
@@ -39,15 +40,15 @@ class Ledger:
             if aim.fits or (any(map(self.shows, aim.tries)) and not (undo.took_effect and undo in self.strays)):
                 for effect in self.effects_of(aim.tries):
                     if effect.landings[-1].call.tick < undo.tick and effect.call.tick < undo.tick:
-                        effect.undos.append(undo)
+                        effect.note_undo(undo)
 
     def is_usual(self, call: Call) -> bool:
         """Whether the run with no fault has an effect for this call's item."""
         if self.baseline is None:
             return True
         # Calls share one copy of a large payload, which then need not be read.
-        twins = self.baseline.standing.get((call.instance, call.name), ())
-        if len(twins) == 1 and not call.item and has_same_arguments(call, twins[0]):
+        twins = () if call.item else self.baseline.standing.get((call.instance, call.name), ())
+        if len(twins) == 1 and has_same_arguments(call, twins[0]):
             return True
         return (call.instance, self.item(call)) in self.baseline.items
 
@@ -88,6 +89,7 @@ class Ledger:
         elif landing.states or not (self.shows(call) or (call.endpoint.stateful and self._was_fenced_off(call))):
             earlier.append(effect := Effect(landing, self.history))
             self.effects.append(effect)
+            self.by_instance.setdefault(call.instance, []).append(effect)
         else:
             return
         self.by_call.setdefault(call, []).append(effect)

@@ -14,26 +14,34 @@ from sagaharness.model.values import hashable
 class Outcome:
     def __init__(self, instance: int, ledger: Ledger) -> None:
         self.instance, self.ledger = instance, ledger
-        self.effects = [effect for effect in ledger.effects if effect.call.instance == instance]
-        self.pivot = next(iter([effect for effect in self.effects if effect.step.kind == "pivot"]), None)
-        self.escalated = escalated_at(instance, ledger)
-        self.excused = bool(self.escalated) and is_excused(instance, self.escalated, self.pivot, ledger)
-        standing = [effect for effect in self.effects if not effect.undone]
+        self.effects = ledger.by_instance.get(instance, ())
+        self.pivot: Effect | None = None
         self.wanted: dict[str, list[Effect]] = {}
         """By action, the effects that stand, and that the saga has not tried to undo."""
-        for effect in standing:
-            if not (effect.was_undo_sent or effect.is_partial):
+        binding = []
+        for effect in self.effects:
+            if effect.step.kind == "pivot":
+                self.pivot = self.pivot or effect
+            if not (effect.undone or effect.was_undo_sent or effect.is_partial):
                 self.wanted.setdefault(effect.call.name, []).append(effect)
-        lacking = (step.action for step in ledger.graph.steps if step.required and not self.is_done(step))
-        self.missing = next(lacking, None)
+            if not effect.undone and effect.step.kind != "best_effort":
+                binding.append(effect)
+        self.escalated = escalated_at(instance, ledger)
+        self.excused = bool(self.escalated) and is_excused(instance, self.escalated, self.pivot, ledger)
+        self.missing = self._first_missing()
         """A required step that does not stand as often as it does with no fault."""
         self.committed = self.missing is None
         self.goes_forward = self.committed or self.pivot is not None or self._is_forward_only()
-        binding = [each for each in standing if each.step.kind != "best_effort"]
         self.unwanted = dict(self._beside_the_commit(binding)) if self.committed else {}
         """The effects that should not stand, each with the rule that says so."""
         if not self.goes_forward:
             self.unwanted = dict.fromkeys(binding, "not_undone")
+
+    def _first_missing(self) -> str | None:
+        for step in self.ledger.graph.steps:
+            if step.required and not self.is_done(step):
+                return step.action
+        return None
 
     def _is_forward_only(self) -> bool:
         history, first = self.ledger.history, self.ledger.graph.steps[0]
@@ -56,7 +64,7 @@ class Outcome:
     def _beside_the_commit(self, standing: list[Effect]) -> Iterator[tuple[Effect, str]]:
         surplus: set[Effect] = set()
         for wanted in self.wanted.values():
-            if len(wanted) > 1 and (usual := self.usual(wanted[0].step)):
+            if len(wanted) > 1 and (usual := self.usual(wanted[0].step)) and len(wanted) > usual:
                 surplus.update(sorted(wanted, key=lambda each: bool(each.confirmed))[:-usual])
         for effect in standing:
             if effect.was_undo_sent or effect.is_partial or effect in surplus:

@@ -78,11 +78,12 @@ class Serializability:
 
     def _serial_runs(self) -> Iterator[Summary | None]:
         """Those that committed, alone; then all, each with its own faults. None for a run that is yet to be made."""
-        yield from (self._serial(Rerun(turns=turns)) for turns in self.orders.of(self.committed))
+        for turns in self.orders.of(self.committed):
+            yield self._serial(Rerun(turns=turns))
         faults = tuple(self.history.by_instance(fault) for fault in self.history.fired if not fault.is_pause)
         if faults or len(self.committed) < len(self.outcomes):
-            everyone = range(len(self.outcomes))
-            yield from (self._serial(Rerun(turns=turns, faults=faults)) for turns in self.orders.of(everyone))
+            for turns in self.orders.of(range(len(self.outcomes))):
+                yield self._serial(Rerun(turns=turns, faults=faults))
 
     def _serial(self, which: Rerun) -> Summary | None:
         baseline = self.ledger.baseline

@@ -1,6 +1,6 @@
 """An action or an undo that takes effect more often than the saga means it to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from sagaharness.judge.completeness import Residues
@@ -16,11 +16,13 @@ from sagaharness.model.values import hashable
 
 def repeated_actions(ledger: Ledger, residues: Residues) -> Iterator[Violation | Unknown]:
     for effects in ledger.by_action.values():
-        by_item: dict[Hashable, list[Effect]] = {}
-        for position, effect in enumerate(effects if len(effects) > 1 else ()):
-            twins = by_item.setdefault(ledger.item(effect.call), [])
-            if standing := [twin for twin in twins if not 0 < twin.undone < effect.tick] if ledger.aims else twins:
-                meant = _is_meant(effect, standing, ledger)
+        if len(effects) < 2:
+            continue
+        by_item: dict[Hashable, list[Effect]] = defaultdict(list)
+        for position, effect in enumerate(effects):
+            twins = by_item[item := ledger.item(effect.call)]
+            if standing := _standing(twins, effect.tick) if ledger.aims else twins:
+                meant = _is_meant(effect, item, standing, ledger)
                 if isinstance(meant, Unknown):
                     yield meant
                 elif not meant and _did_harm(effect, standing[-1], ledger, residues):
@@ -31,19 +33,26 @@ def repeated_actions(ledger: Ledger, residues: Residues) -> Iterator[Violation |
             twins.append(effect)
 
 
-def _is_meant(effect: Effect, standing: list[Effect], ledger: Ledger) -> bool | Unknown:
+def _standing(effects: list[Effect], tick: int) -> list[Effect]:
+    return [each for each in effects if not 0 < each.undone < tick]
+
+
+def _has_request_of(call: Call, effects: list[Effect]) -> bool:
+    return any(request_of(each.call) == request_of(call) for each in effects)
+
+
+def _is_meant(effect: Effect, item: Hashable, standing: list[Effect], ledger: Ledger) -> bool | Unknown:
     """Whether the saga means one more effect for this item to stand beside these."""
     call, last = effect.call, standing[-1]
     has_key = call.key is not None or effect.step.idempotent
-    if last.call is call or (has_key and any(request_of(twin.call) == request_of(call) for twin in standing)):
+    if last.call is call or (has_key and _has_request_of(call, standing)):
         return False
-    if ledger.baseline and (usual := ledger.baseline.items[call.instance, ledger.item(call)]):
+    if ledger.baseline and (usual := ledger.baseline.items.get((call.instance, item))):
         return len(standing) < usual or (effect.step.varies and not last.invites_retry(call))
     if last.invites_retry(call):
         has_own_key = call.key is not None and not ledger.is_drawn(call.key)
         return has_own_key and ledger.baseline is None and not last.was_in_doubt_at(call.tick)
-    is_copy = any(request_of(twin.call) == request_of(call) for twin in standing)
-    return not is_copy or effect.step.varies or _asked_for(call, len(standing) + 1, ledger)
+    return not _has_request_of(call, standing) or effect.step.varies or _asked_for(call, len(standing) + 1, ledger)
 
 
 def _asked_for(call: Call, count: int, ledger: Ledger) -> bool | Unknown:

@@ -38,8 +38,7 @@ class SerialOrders:
         if (key := frozenset(instances)) not in self._by_stretch:
             kept = [at for at in range(len(self.is_wait)) if at not in self.owners or self.owners[at] in instances]
             self._by_stretch[key] = [list(self._orders(stretch)) for stretch in self._stretches(kept)]
-        for parts in product(*self._by_stretch[key]):
-            yield tuple(chain.from_iterable(parts))
+        return map(tuple, map(chain.from_iterable, product(*self._by_stretch[key])))
 
     def _stretches(self, positions: Sequence[int]) -> Iterator[list[int]]:
         """Cut wherever no instance and no `together` goes on."""

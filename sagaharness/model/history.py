@@ -254,9 +254,6 @@ class History:
         """Whether one made a call between the first and the last of another, or while another was paused."""
         if not self.calls:
             return False
-        for point, end in ((each.point, each.end) for each in self.pauses if isinstance(each.point.at, Call)):
-            if any(point.tick <= call.tick <= end and call.instance != point.instance for call in self.calls):
-                return True
         instance, busy_until, done = self.calls[0].instance, 0, set()
         for call in self.calls:
             if call.instance != instance:
@@ -264,8 +261,14 @@ class History:
                 if call.instance in done or call.tick < busy_until:
                     return True
                 instance = call.instance
-            busy_until = max(busy_until, call.landed)
-        return False
+            if call.landed > busy_until:
+                busy_until = call.landed
+        paused = [(each.point, each.end) for each in self.pauses if isinstance(each.point.at, Call)]
+        return any(
+            point.tick <= call.tick <= end and call.instance != point.instance
+            for point, end in paused
+            for call in self.calls
+        )
 
     @property
     def is_spread(self) -> bool:

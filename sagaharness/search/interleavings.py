@@ -6,11 +6,11 @@ order is still followed to those that a further pause makes of it. None of that 
 """
 
 from bisect import bisect
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from itertools import pairwise
+from itertools import chain, groupby, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -24,6 +24,16 @@ from sagaharness.model.values import hashable, same_state
 from sagaharness.search.pause_points import KeepPoints, long_pauses, pause_at, points_after_last_pause, sticky_pauses
 
 
+@dataclass(slots=True, eq=False)
+class Mark:
+    """A call and its answer. All runs that have it share one."""
+
+    participant: str | None
+    """None for a stub. It keeps nothing, so the order of its calls cannot matter."""
+    request: int
+    """The same whatever the answer."""
+
+
 @dataclass(slots=True)
 class Segment:
     """What an instance does from one point at which it could pause to the next."""
@@ -31,8 +41,7 @@ class Segment:
     instance: int
     micros: int
     pause: Fault | None
-    landings: list[tuple[str, int]]
-    """Each with its participant, and a number that stands for the call and its answer."""
+    landings: list[Mark]
 
 
 class Forecast(NamedTuple):
@@ -42,6 +51,11 @@ class Forecast(NamedTuple):
     final: Mapping[str, Any]
     first: int = 0
     """The position of the first segment before which another pause may come."""
+
+
+_call, _tick, _micros, _landings, _has_rival = map(attrgetter, ("call", "tick", "micros", "landings", "has_rival"))
+_participant, _request = map(attrgetter, ("participant", "request"))
+_identity = attrgetter("instance", "at.name", "own")
 
 
 class Interleavings:
@@ -62,9 +76,11 @@ class Interleavings:
         self.with_new_calls: list[tuple[Plan, int, int]] = []
         """Each plan that led to a call which none before it did, with the tick before that call, and its last tick."""
         self._made: set[Hashable] = set()
-        self._numbers: dict[Hashable, int] = {}
+        self._marks: dict[Hashable, Mark] = {}
+        self._requests: dict[Hashable, int] = {}
         self._orders: set[Hashable] = set()
-        self._endings: dict[tuple[str, tuple[int, ...]], Any] = {}
+        self._request_orders: set[tuple[int, ...]] = set()
+        self._endings: dict[tuple[Mark, ...], Any] = {}
         self._todo: deque[tuple[Plan, Forecast | None]] = deque()
 
     def search(self, plan: Plan, history: History) -> None:
@@ -77,9 +93,14 @@ class Interleavings:
         while self._todo:
             plan, forecast = self._todo.popleft()
             # The saga's own memory is not watched, so with no fault each single pause is run.
-            if forecast and len(plan) > 1 and self._is_known(forecast) and not self.fakes_share():
-                self._queue_forecasts(plan, forecast)
-            elif not (judgement := self.run(plan)).violations and plan[-1] in judgement.history.fired:
+            if forecast and len(plan) > 1:
+                marks = list(chain.from_iterable(map(_landings, forecast.segments)))
+                if tuple(map(_request, marks)) in self._request_orders:
+                    continue  # Its pause only takes back an earlier one.
+                if self._is_known(marks, forecast.final) and not self.fakes_share():
+                    self._queue_forecasts(plan, forecast)
+                    continue
+            if not (judgement := self.run(plan)).violations and plan[-1] in judgement.history.fired:
                 self._note_new_calls(plan, judgement.history)
                 self._follow(plan, judgement.history)
 
@@ -91,8 +112,8 @@ class Interleavings:
             self.with_new_calls.append((plan, max(first.tick - 1, history.pauses[-1].point.tick), history.tick))
 
     def _follow(self, plan: Plan, history: History) -> None:
-        numbers = [self._number(each.call) for each in history.landings]
-        order = (*numbers, *[each.micros for each in history.landings])
+        marks = list(map(self._mark, map(_call, history.landings)))
+        order = (*marks, *map(_micros, history.landings))
         if self.reduces and order in self._orders:
             return
         self._orders.add(order)
@@ -102,24 +123,26 @@ class Interleavings:
             return
         may_grow = len(plan) < self._longest
         points = points_after_last_pause(history, self.recipe, self.keep) if may_grow else []
-        segments = _segments(history, points, numbers) if self.reduces else None
-        if segments:
-            for participant, calls in _by_participant(segments):
-                self._endings[participant, calls] = history.final.get(participant)
-            self._queue_forecasts(plan, Forecast(segments, history.final))
-        if may_grow:
-            if not segments:
-                self._todo += (((*plan, pause_at(point, history)), None) for point in points if point.has_rival)
-            self._todo += [((*plan, pause), None) for pause in long_pauses(points, history, self.recipe)]
+        if self.reduces and _can_be_foreseen(history):
+            self._request_orders.add(tuple(map(_request, marks)))
+            for participant, calls in _by_participant(marks):
+                self._endings[calls] = history.final.get(participant)
+            if any(map(_has_rival, points)):
+                self._queue_forecasts(plan, Forecast(_segments(history, points, marks), history.final))
+        else:
+            self._todo += (((*plan, pause_at(point, history)), None) for point in filter(_has_rival, points))
+        for pause in long_pauses(points, history, self.recipe):
+            self._todo.append(((*plan, pause), None))
 
-    def _number(self, call: Call) -> int:
-        error = type(call.error).__name__
-        step = call.endpoint.step
-        request = (
-            (call.name, hashable(call.args)) if step and step.incidental else item_of(call)
-        )  # The judge's is kept.
-        mark = call.instance, request, call.seen, hashable(call.result), error
-        return self._numbers.setdefault(mark, len(self._numbers))
+    def _mark(self, call: Call) -> Mark:
+        endpoint = call.endpoint
+        is_all_item = not (endpoint.step and endpoint.step.incidental)
+        request = call.instance, item_of(call) if is_all_item else (call.name, hashable(call.args))
+        answer = hashable(call.result) if call.error is None else (type(call.error).__name__,)
+        if not (mark := self._marks.get(key := (request, call.seen, answer))):
+            number = self._requests.setdefault(request, len(self._requests))
+            mark = self._marks[key] = Mark(None if endpoint.is_stub else str(endpoint.participant), number)
+        return mark
 
     def _queue_forecasts(self, plan: Plan, forecast: Forecast) -> None:
         segments = forecast.segments
@@ -127,10 +150,10 @@ class Interleavings:
             if (pause := segments[at].pause) and (paused := _with_pause(segments, at)):
                 self._todo.append(((*plan, pause), Forecast(paused, forecast.final, at)))
 
-    def _is_known(self, forecast: Forecast) -> bool:
-        endings, final = self._endings, forecast.final
-        for order in _by_participant(forecast.segments):
-            if order not in endings or not same_state(endings[order], final.get(order[0])):
+    def _is_known(self, marks: list[Mark], final: Mapping[str, Any]) -> bool:
+        endings = self._endings
+        for participant, calls in _by_participant(marks):
+            if calls not in endings or not same_state(endings[calls], final.get(participant)):
                 return False
         return True
 
@@ -157,54 +180,42 @@ def _only_waited(pause: Pause, history: History) -> bool:
     return all(call.endpoint.step is None and (call.instance, call.name, call.seen) in asked for call in later)
 
 
-_identity = attrgetter("instance", "at.name", "own")
-
-
-def _segments(history: History, points: list[PausePoint], numbers: list[int]) -> list[Segment] | None:
-    """None unless each instance is one thread of calls, so that it is plain what a pause would do to the order."""
+def _can_be_foreseen(history: History) -> bool:
+    """Whether each instance is one thread of calls, so that it is plain what a pause would do to the order."""
     if history.restarts or history.reacts or len(history.deliveries) != len(history.instances):
-        return None
-    if any(pause.fault.after is not None for pause in history.pauses):
-        return None
+        return False
     for call, later in pairwise(history.calls):
         if call.landed > later.tick and not (call.fault and call.fault.kind == "late"):
-            return None
+            return False
+    return all(pause.fault.after is None for pause in history.pauses)
+
+
+def _segments(history: History, points: list[PausePoint], marks: list[Mark]) -> list[Segment]:
     pauses = {point.at: pause_at(point, history) for point in points}
-    begun: list[Call | Delivery] = sorted([*history.calls, *history.deliveries], key=attrgetter("tick"))
-    ticks = [each.tick for each in begun]
+    begun: list[Call | Delivery] = sorted([*history.calls, *history.deliveries], key=_tick)
+    ticks = list(map(_tick, begun))
     segments = [Segment(each.instance or 0, each.micros, pauses.get(each), []) for each in begun]
     segments.append(Segment(-1, -1, None, []))
     last, at = [wait.call for wait in history.waits if wait.end > ticks[-1]], 0
-    for (tick, _, call, _, _), number in zip(history.landings, numbers, strict=True):
+    for landing, mark in zip(history.landings, marks, strict=True):
         if at < len(begun):
-            at = max(bisect(ticks, tick) - 1, 0)
-            at = len(begun) if call in last and call is not begun[at] else at  # It waits for all, in any order.
-        if not call.endpoint.is_stub:  # A stub keeps nothing, so the order of its calls cannot matter.
-            segments[at].landings.append((str(call.endpoint.participant), number))
+            at = bisect(ticks, landing.tick, lo=1) - 1
+            if last and landing.call in last and landing.call is not begun[at]:
+                at = len(begun)  # It waits for all, in any order.
+        segments[at].landings.append(mark)
     return segments
 
 
 def _with_pause(segments: Sequence[Segment], at: int) -> list[Segment] | None:
     """The instance does the rest of this instant's work after the others have done theirs. None if they have none."""
-    first, end = segments[at], at
-    while segments[end].micros == first.micros:
+    first, end = segments[at], at + 1
+    own, others = [Segment(first.instance, first.micros, None, first.landings)], list[Segment]()
+    while (segment := segments[end]).micros == first.micros:
+        (own if segment.instance == first.instance else others).append(segment)
         end += 1
-    others = [segment for segment in segments[at:end] if segment.instance != first.instance]
-    rest = [segment for segment in segments[at + 1 : end] if segment.instance == first.instance]
-    if not others:
-        return None
-    return [
-        *segments[:at],
-        *others,
-        Segment(first.instance, first.micros, None, first.landings),
-        *rest,
-        *segments[end:],
-    ]
+    return [*segments[:at], *others, *own, *segments[end:]] if others else None
 
 
-def _by_participant(segments: Sequence[Segment]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    calls = defaultdict(list)
-    for segment in segments:
-        for participant, call in segment.landings:
-            calls[participant].append(call)
-    return zip(calls, map(tuple, calls.values()), strict=True)
+def _by_participant(marks: Iterable[Mark]) -> list[tuple[str, tuple[Mark, ...]]]:
+    in_turn = groupby(sorted(filter(_participant, marks), key=_participant), _participant)
+    return [(participant, tuple(own)) for participant, own in in_turn]

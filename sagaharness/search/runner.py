@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from sagaharness.assembly.recipe import Recipe
@@ -26,6 +27,7 @@ from sagaharness.world.simulation import Simulation
 
 Rerunner = Callable[[Rerun], History]
 NO_TRACE = nullcontext()
+_wait = attrgetter("wait")
 
 
 class Runner:
@@ -86,7 +88,7 @@ class Runner:
         baseline, rerun = self.baseline if plan else None, partial(self._rerun, plan, closely=closely)
         simulation = Simulation(self.recipe, tracing=tracing, closely=closely)
         simulation.exchange.notes_stacks = stacks
-        simulation.wait_points.is_watching = waits or any(fault.wait for fault in plan)
+        simulation.wait_points.is_watching = waits or any(map(_wait, plan))
         with simulation:
             try:
                 output = hold_output(simulation)
@@ -173,7 +175,6 @@ class Runner:
 def _mark_repeats(judgement: Judgement) -> None:
     """A service that took a call for a repeat would not have refused it, so no search tries that."""
     for effect in judgement.ledger.effects if judgement.ledger else ():
-        step = effect.step
-        if len(effect.landings) > 1 and step.fails_with is not None and (step.key or step.idempotent):
+        if len(effect.landings) > 1 and (step := effect.step).fails_with is not None and (step.key or step.idempotent):
             for call in sorted(set(effect.calls), key=lambda call: call.tick)[1:]:
                 call.repeat = True

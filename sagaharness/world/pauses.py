@@ -5,8 +5,8 @@ With no pause, racing events begin one after another, each when the one before c
 
 import asyncio
 import operator
-from collections import defaultdict, deque
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -52,7 +52,7 @@ class Pauses:
         self.not_begun: deque[Job] = deque()
         self.held: list[Held] = []
         self._brief: deque[Held] = deque()
-        self._arrivals: defaultdict[str, defaultdict[int | None, int]] = defaultdict(lambda: defaultdict(int))
+        self._arrivals: dict[Hashable, int] = {}
         for earlier in self.history.calls:
             self._count(earlier.name, earlier.instance)
         self.scheduler.queues = (
@@ -73,7 +73,6 @@ class Pauses:
         """Give the call its instance, and hold it if the plan says so."""
         if held := self._at_call(call, host, is_busy=False):
             self._block(held)
-            self._attribute(call)
 
     async def before_async(self, call: Call, host: Host) -> None:
         loop: Any = asyncio.get_running_loop()
@@ -84,11 +83,6 @@ class Pauses:
                 wake = asyncio.Event()
                 held.jobs.append(wake.set)
                 await wake.wait()
-            self._attribute(call)
-
-    def _attribute(self, call: Call) -> None:
-        if len(self.instances.all) > 1:
-            call.instance = self.instances.behind(call)
 
     def _block(self, held: Held) -> None:
         waiter = Waiter(self.scheduler)
@@ -98,7 +92,8 @@ class Pauses:
     def _at_call(self, call: Call, host: Host, *, is_busy: bool) -> Held | None:
         if self.scheduler.closed:
             return None
-        self._attribute(call)
+        if len(self.instances.all) > 1:
+            call.instance = self.instances.behind(call)
         call.replica = host.replica
         held = self._arrive(call.name, call.instance, call, host, is_busy)
         if held and self.take_over and isinstance(held.pause.fault.after, float):
@@ -120,7 +115,8 @@ class Pauses:
         to_come, instances = self.injector.pauses, self.instances.all
         everyones, own = self._count(name, instance)
         for fault in to_come:
-            if fault.target != name or not fault.covers(count := everyones if fault.instance is None else own):
+            count = everyones if fault.instance is None else own
+            if count < fault.occurrence or fault.target != name or not fault.covers(count):
                 continue
             if fault.instance is None or (instances and is_named(fault.instance, instance, instances)):
                 if not fault.covers(count + 1):
@@ -139,10 +135,10 @@ class Pauses:
 
     def _count(self, name: str, instance: int) -> tuple[int, int]:
         """One more arrival at this name: the number of all, and of the instance's own."""
-        arrivals = self._arrivals[name]
-        arrivals[None] += 1
-        arrivals[instance] += 1
-        return arrivals[None], arrivals[instance]
+        arrivals = self._arrivals
+        everyones = arrivals[name] = arrivals.get(name, 0) + 1
+        own = arrivals[name, instance] = arrivals.get((name, instance), 0) + 1
+        return everyones, own
 
     def _begin(self, fault: Fault, point: PausePoint, host: Host | None) -> Held | None:
         scheduler, history = self.scheduler, self.history
