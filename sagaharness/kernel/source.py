@@ -39,22 +39,18 @@ def calling_line(name: str | None = None) -> str | None:
 
     For a call's `name`, the line of a function that names it comes before that of a helper which was only handed it.
     """
-    lines = users_lines()
+    if not (lines := users_lines()):
+        return None if name else line_in(sys._getframe(2), "library")
     method = name and name.rpartition(".")[2]
-    if lines:
-        naming = [line for line in lines if method and line[0] and method in (*line[0].co_names, *line[0].co_consts)]
-        return (naming or lines)[0][1]
-    return None if name else line_in(sys._getframe(2), "library")
+    for code, line in lines if method else ():
+        if code and (method in code.co_names or method in code.co_consts):
+            return line
+    return lines[0][1]
 
 
 def users_lines() -> list[tuple[CodeType | None, str]]:
     """Innermost first: those on the stack, and then those that made the running task."""
-    lines: list[tuple[CodeType | None, str]] = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if owner_of(frame.f_code.co_filename) == "user":
-            lines.append((frame.f_code, _place(frame)))
-        frame = frame.f_back
+    lines: list[tuple[CodeType | None, str]] = [(frame.f_code, _place(frame)) for frame in _users_frames()]
     if _get_running_loop():
         lines += getattr(current_task(), "lines", ())
     return lines[:MOST_LINES]
@@ -62,13 +58,17 @@ def users_lines() -> list[tuple[CodeType | None, str]]:
 
 def users_stack() -> str:
     """Each line of the user's on the stack."""
-    lines = []
-    frame: FrameType | None = sys._getframe(1)
+    return " ".join([f"{frame.f_code.co_qualname}:{frame.f_lineno}" for frame in _users_frames()])
+
+
+def _users_frames() -> list[FrameType]:
+    frames = []
+    frame: FrameType | None = sys._getframe(2)
     while frame is not None:
         if owner_of(frame.f_code.co_filename) == "user":
-            lines.append(f"{frame.f_code.co_qualname}:{frame.f_lineno}")
+            frames.append(frame)
         frame = frame.f_back
-    return " ".join(lines)
+    return frames
 
 
 def line_in(frame: FrameType | None, owner: str = "user") -> str | None:
