@@ -1,28 +1,25 @@
 """A run that commits must do so with the amounts and the answers of the run with no fault, or the user is asked."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import combinations
 from math import isclose
 
+from sagaharness.judge.answers import other_answers
 from sagaharness.judge.effect import Effect
 from sagaharness.judge.evidence import Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
+from sagaharness.judge.shares import missing_shares, other_price, unadjusted
 from sagaharness.judge.substitutions import StepOutcome, substitutions, undone_results
 from sagaharness.judge.violation import Unknown
 from sagaharness.model.arguments import Path, contents, reference, references
 from sagaharness.model.call import Call
-from sagaharness.model.changes import amounts, changes_at, is_amount, is_opaque, leaves, net_change, numbers
+from sagaharness.model.changes import amounts, changes_at, is_amount, is_opaque, net_change
 from sagaharness.model.history import History, Landing
-from sagaharness.model.messages import name_of
-from sagaharness.model.values import comparable
 
 Totals = dict[Path, tuple[float, float]]
 """For each argument that holds other numbers than with no fault, their sum in this run and in that."""
-Share = tuple[int, str, Path]
-"""An instance, an action, and an argument of that."""
 
 
 def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baseline) -> Iterator[Unknown]:
@@ -42,13 +39,13 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
         elif not (step.varies or recounted):
             yield from () if is_usual else _other_numbers(effects, usual, ledger, baseline.history)
-            yield from _other_answers(effects, usual, ledger, baseline.history) if step.required else ()
+            yield from other_answers(effects, usual, ledger, baseline.history) if step.required else ()
     if not is_usual:
         yield from substitutions(steps, ledger, baseline.history)
     yield from undone_results(steps, ledger) if ledger.aims else ()
-    yield from _other_price(steps, ledger, baseline.history) if recounted else ()
+    yield from other_price(steps, ledger, baseline.history) if recounted else ()
     if recounted and not ledger.evidence.has_invariants:
-        yield from [*_missing_shares(steps, ledger, baseline.history)] or _unadjusted(steps, ledger)
+        yield from [*missing_shares(steps, ledger, baseline.history)] or unadjusted(steps, ledger)
     for name, state in () if recounted else ledger.history.final.items():
         if state != baseline.history.final[name] and not _was_varied(name, ledger):
             yield from _other_state(name, ledger, baseline.history)
@@ -61,51 +58,6 @@ def _other_total(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, m
     falls_short = not may_be_less and any(abs(ours) < abs(theirs) for ours, theirs in totals)
     if (falls_short or len(effects) > (len(usual) or 1)) and not any(isclose(*pair) for pair in totals):
         yield Unknown("other_total", effects[-1].call)
-
-
-def _other_price(steps: list[StepOutcome], ledger: Ledger, base: History) -> Iterator[Unknown]:
-    """A step that stands in for others, as a second provider does, must carry the amount that the event gave them."""
-    stand_ins = [effect.call for each in steps if not (each.usual or each.step.varies) for effect in each.effects]
-    missing = _shares((call for each in steps if not each.effects for call in each.usual), ledger) if stand_ins else {}
-    asked = set(map(float, numbers(base.events))) if missing else set()
-    for (instance, name, path), amount in _shares(stand_ins, ledger).items():
-        usual = [number for share, number in missing.items() if share[::2] == (instance, path)]
-        if asked.intersection(usual) and amount not in asked and not isclose(amount, sum(usual)):
-            yield Unknown("other_price", ledger.history.by_name[name][-1], paths=[path])
-
-
-def _missing_shares(steps: list[StepOutcome], ledger: Ledger, base: History) -> Iterator[Unknown]:
-    """Where the saga works out one step's share of an amount in the event, the shares must still add up to it."""
-    asked = set(map(float, numbers(base.events)))
-    old = _shares((call for each in steps for call in each.usual), ledger)
-    new = _shares((effect.call for each in steps for effect in each.effects), ledger)
-    for lost in (each for each in old if old[each] and each not in new):
-        rest = [each for each in old if each[0] == lost[0] and each[1] != lost[1] and old[each]]
-        for shares in ((lost, *others) for count in (1, 2) for others in combinations(rest, count)):
-            whole = round(sum(old[each] for each in shares), 6)
-            worked_out = [each for each in shares if old[each] not in asked]
-            if whole in asked and worked_out and not isclose(whole, sum(new.get(each, 0) for each in shares)):
-                yield Unknown("missing_share", base.by_name[lost[1]][-1], base.by_name[shares[-1][1]][-1])
-                return
-
-
-def _unadjusted(steps: list[StepOutcome], ledger: Ledger) -> Iterator[Unknown]:
-    """An item of a required step is missing, or a step that a varying one may hang on, and nothing else changed."""
-    standing = [effect.call for each in steps for effect in each.effects]
-    for step, effects, usual in steps if all(map(ledger.is_usual, standing)) else ():
-        if len(effects) < len(usual) and (tries := ledger.history.tries(step.action)):
-            later = (each for each in standing if each.tick > tries[-1].tick and each.instance == usual[0].instance)
-            for call in filter(ledger.numbers_in, later):
-                if step.required or call.step.varies:
-                    yield Unknown("not_adjusted", tries[-1], call)
-
-
-def _shares(calls: Iterable[Call], ledger: Ledger) -> dict[Share, float]:
-    sums = defaultdict[Share, float](float)
-    for call in calls:
-        for path, number in ledger.numbers_in(call):
-            sums[call.instance, call.name, path] += float(number)
-    return sums
 
 
 def _totals(effects: list[Effect], usual: Sequence[Call], ledger: Ledger) -> Totals:
@@ -179,31 +131,3 @@ def _binding_changes(participant: str, history: History) -> list[Landing]:
 
 def _amounts(participant: str, history: History) -> Counter[float]:
     return Counter(round(each, 6) for each in amounts(net_change(_binding_changes(participant, history), history)))
-
-
-def _other_answers(effects: list[Effect], usual: Sequence[Call], ledger: Ledger, base: History) -> Iterator[Unknown]:
-    """With no `state`, an answer that the run with no fault never gets may be a refusal."""
-    for call, twin in zip((each.call for each in effects), usual, strict=True):
-        if call.endpoint.stateful or call.endpoint.is_stub or call.result is twin.result:
-            continue
-        new = _told([call]) - _told(usual) - set(leaves(comparable(call.args), None))
-        # After other calls, or another instance's, the fake may hand out other ids.
-        if call.micros == twin.micros or _steps_at(call, ledger.history, ledger) != _steps_at(call, base, ledger):
-            new = {each for each in new if each is None or isinstance(each, bool | tuple)}
-        if ledger.evidence.steady(new, partial(_answers_to, call.name)):
-            yield Unknown("other_answer", call)
-
-
-def _steps_at(call: Call, history: History, ledger: Ledger) -> list[Hashable]:
-    calls = (each.call for each in history.landings if each.call.endpoint.participant == call.endpoint.participant)
-    return [ledger.item(each) for each in calls if each.endpoint.step]
-
-
-def _answers_to(name: str, history: History) -> set[Hashable]:
-    return _told(history.by_name.get(name, ()))
-
-
-def _told(calls: Sequence[Call]) -> set[Hashable]:
-    """The values in their answers and, each in a tuple, what kind of answer they got."""
-    kinds = {(name_of(call.result) if call.endpoint.is_command else type(call.result),) for call in calls}
-    return {*kinds, *leaves(comparable([call.result for call in calls]), None)}

@@ -10,7 +10,8 @@ from sagaharness.model.finding import Finding
 from sagaharness.model.messages import NO_EVENT
 from sagaharness.model.together import Together
 from sagaharness.reports import clues, wording
-from sagaharness.reports.advice import advise, undo_of_missing
+from sagaharness.reports.advice.advise import advise
+from sagaharness.reports.advice.pivot import undo_of_missing
 from sagaharness.reports.brief import cut
 from sagaharness.reports.narrator import Narrator
 from sagaharness.reports.races import race_clues
