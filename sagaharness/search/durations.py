@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
+from typing import NamedTuple
 
 from sagaharness.kernel.timers import SECOND
+from sagaharness.model.arguments import request_of
 from sagaharness.model.fault import LONG_OUTAGE, MONTH, Fault, Plan, with_fault_at
 from sagaharness.model.history import History
 from sagaharness.search.runner import Runner
@@ -21,39 +24,64 @@ DELAYS = tuple(seconds + 1.0 for seconds in ROUND)
 """Each is just past a time after which things commonly expire."""
 
 
+class Probe(NamedTuple):
+    """What came of a long outage."""
+
+    differs: bool = False
+    """Whether the run ended otherwise than after a short one."""
+    tries: int = 0
+    is_one_request: bool = False
+
+
 class LongOutages:
-    """A thousand tries cost too much for each plan, so each retry loop is tested once for a budget."""
+    """A thousand tries cost too much for each plan, so a retry loop is tested once for a budget.
+
+    A month costs only a few more tries, so it is tested in each setting.
+    """
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self._tries_needed: dict[Hashable, int | None] = {}
+        self._probes: dict[Hashable, Probe] = {}
+        self._send_one_request: set[Hashable] = set()
+        """The loops that have no budget, and whose thousandth try does no more by landing than the first."""
         self._seconds = 0.0
 
     def clock(self) -> float:
-        """It stands still during those tests. They come early and only once, so they say nothing of a search's pace."""
+        """It stands still during those tests. Most come early, so they say nothing of a search's pace."""
         return perf_counter() - self._seconds
 
     def after(self, plan: Plan, history: History, frontier: int) -> Iterator[tuple[Plan, int]]:
         """For each outage of the plan that the saga outlasted, a longer one, if that could end another way."""
         for fault, (tick, stack) in history.outlasted.items():
-            if tick > frontier:
-                loop = fault.target, fault.does.caller, fault.form, stack
-                if loop not in self._tries_needed:
-                    began = perf_counter()
-                    self._tries_needed[loop] = self._probe(plan, fault, history)
-                    self._seconds += perf_counter() - began
-                if tries := self._tries_needed[loop]:
-                    yield with_fault_at(plan, plan.index(fault), replace(fault, times=tries, lasting=MONTH)), tick
+            if tick > frontier and (tries := self._tries(plan, fault, history, stack)):
+                yield with_fault_at(plan, plan.index(fault), replace(fault, times=tries, lasting=MONTH)), tick
 
-    def _probe(self, plan: Plan, fault: Fault, short: History) -> int | None:
+    def _tries(self, plan: Plan, fault: Fault, short: History, stack: str) -> int | None:
         """None if the saga comes through as before. Where only the time tells, the few tries are enough."""
-        long = replace(fault, times=LONG_OUTAGE, lasting=MONTH)
-        judgement = self.runner.run(with_fault_at(plan, plan.index(fault), long))
-        came_through = judgement.history.by_name[fault.target][-1].fault != long
-        if came_through and not judgement.violations and judgement.history.course(long) == short.course(fault):
-            return None
-        struck = sum(call.fault == long for call in judgement.history.calls)
-        return LONG_OUTAGE if struck <= LONG_OUTAGE else fault.times
+        loop = fault.target, fault.does.caller, fault.form, stack
+        probe = partial(self._probe, plan, fault, short)
+        long = Probe() if loop in self._send_one_request else probe((loop, fault.kind), LONG_OUTAGE)
+        if long.differs and long.tries <= LONG_OUTAGE:
+            return LONG_OUTAGE
+        if long.is_one_request and not long.differs:
+            self._send_one_request.add(loop)
+        # What a month does depends on whether the tries land, and on what stands meanwhile and may expire.
+        setting = short.reads_clock and (fault.occurrence, *short.course(fault))
+        if probe((loop, fault.kind, setting), fault.times).differs:
+            return fault.times
+        return LONG_OUTAGE if long.differs else None
+
+    def _probe(self, plan: Plan, fault: Fault, short: History, key: Hashable, times: int) -> Probe:
+        if key not in self._probes:
+            began, long = perf_counter(), replace(fault, times=times, lasting=MONTH)
+            judgement = self.runner.run(with_fault_at(plan, plan.index(fault), long))
+            tries = judgement.history.by_name[fault.target]
+            struck = [call for call in tries if call.fault == long]
+            is_same = tries[-1].fault != long and judgement.history.course(long) == short.course(fault)
+            is_one_request = len(set(map(request_of, struck))) == 1
+            self._probes[key] = Probe(bool(judgement.violations) or not is_same, len(struck), is_one_request)
+            self._seconds += perf_counter() - began
+        return self._probes[key]
 
 
 def before_deadline(fault: Fault, history: History, longest: float) -> float:

@@ -66,6 +66,67 @@ def test_a_saga_that_never_gives_up_comes_through(pause):
     assert freeing(paced(pause)).explore(faults="error")
 
 
+class Bank:
+    def __init__(self):
+        self.paid = {}
+
+    def pay(self, order, key):
+        self.paid[key] = 40
+
+
+@pytest.mark.parametrize("key_of", [lambda _: int(time.time() // DAY), lambda number: number // 500])
+def test_lost_requests_do_not_stand_for_lost_replies_when_the_key_changes(key_of):
+    def pay_out(order, bank):
+        for number in count():
+            with suppress(TimeoutError):
+                return bank.pay(order=order, key=f"{order}-{key_of(number)}")
+            time.sleep(1)
+        return None
+
+    graph = CompensationGraph(Step("bank.pay", kind="pivot", key="key"))
+    bank = Participant(Bank, state=lambda bank: bank.paid)
+    harness = SagaHarness(start=pay_out, graph=graph, participants={"bank": bank}, events=["o1"])
+    report = harness.explore(faults=["lost_request", "lost_reply"], max_faults=1, raises=False)
+    assert [(each.kind, each.plan[0].kind) for each in report.findings] == [("not_idempotent", "lost_reply")]
+
+
+class Depot:
+    """A hold that it takes on behalf of another depot lasts for a day."""
+
+    expires = None
+
+    def hold(self, order):
+        pass
+
+    def borrow(self, order):
+        self.expires = time.time() + DAY
+
+
+def test_a_month_is_tried_after_each_series_of_steps():
+    def buy(order, depot, card):
+        try:
+            depot.hold(order=order)
+        except KeyError:
+            depot.borrow(order=order)
+        while True:
+            with suppress(TimeoutError):
+                return card.charge(order=order, key=order), time.time()
+            time.sleep(1)
+
+    def charged_in_time(run):
+        expires = run.participants["depot"].expires
+        return not (run.result and expires) or run.result[1] < expires
+
+    graph = CompensationGraph(
+        Step("depot.hold", kind="best_effort", fails_with=KeyError),
+        Step("depot.borrow", kind="best_effort", fails_with=[]),
+        Step("card.charge", kind="pivot", key="key", fails_with=[]),
+    )
+    options = {"graph": graph, "participants": {"depot": Depot}, "invariants": [charged_in_time], "events": ["o1"]}
+    report = SagaHarness(start=buy, **options).explore(faults=["error", "lost_request"], raises=False)
+    assert [[fault.lasting for fault in each.plan] for each in report.findings] == [[None, 31 * DAY]]
+
+
 def test_a_plan_with_25_tries_means_25():
     harness = freeing(paced(lambda _: 10))
     harness.inject(Fault.error("card.charge"), Fault.error("seats.free", times=25))
