@@ -4,12 +4,13 @@ from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
-from operator import eq
+from operator import attrgetter, eq
 from traceback import walk_tb
 
 from sagaharness.judge.judgement import Judgement
 from sagaharness.kernel.exception_trace import Line, Raised
 from sagaharness.kernel.source import owner_of
+from sagaharness.model.arguments import item_of
 from sagaharness.model.history import History
 from sagaharness.reports.brief import cut
 from sagaharness.reports.races import as_seen_by
@@ -84,9 +85,10 @@ def _quoted(line: Line) -> str:
 def contrast(supposing: str, failed: History, passed: History) -> str:
     """`supposing` says how the plan of the run that passed differs."""
     struck = [call for call in failed.calls if call.fault] + [point.call for point in failed.cancelled_waits]
-    here, there = _steps(failed), _steps(passed)
+    ours, theirs = _rows(failed), _rows(passed)
     if len({call.instance for call in struck}) == 1:
-        here, there = (_steps(as_seen_by(struck[0].instance, each)) for each in (failed, passed))
+        ours, theirs = (_rows(as_seen_by(struck[0].instance, each)) for each in (failed, passed))
+    here, there = ([name for name, _ in rows] for rows in (ours, theirs))
     if here == there:
         if not passed.fired:
             return ""
@@ -94,13 +96,16 @@ def contrast(supposing: str, failed: History, passed: History) -> str:
         return f"{supposing}, the run passes" + (", though the saga sends the same calls." if is_same else ".")
     shared = sum(takewhile(bool, map(eq, here, there)))
     since = f"After {here[shared - 1]}, that" if shared else "That"
-    that, this = (f"sends {listed(rest)}" if rest else "stops" for rest in (there[shared:], here[shared:]))
+    more = [f"another {there[shared - 1]}"] if shared and theirs[shared - 1][1] > ours[shared - 1][1] else []
+    that, this = (f"sends {listed(rest)}" if rest else "stops" for rest in (more + there[shared:], here[shared:]))
     return f"{supposing}, the run passes. {since} run {that}; this one {this}."
 
 
-def _steps(history: History) -> list[str]:
+def _rows(history: History) -> list[tuple[str, int]]:
+    """Each row of steps with one name, and for how many items it was."""
     sent = (call for call in history.calls if not (call.fault and call.fault.kind == "crash_before"))
-    return [name for name, _ in groupby(call.name for call in sent if call.endpoint.role not in ("store", "read"))]
+    rows = groupby((call for call in sent if call.endpoint.role not in ("store", "read")), attrgetter("name"))
+    return [(name, len(set(map(item_of, calls)))) for name, calls in rows]
 
 
 def listed(names: Sequence[str]) -> str:

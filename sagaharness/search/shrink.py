@@ -6,9 +6,10 @@ from dataclasses import replace
 from sagaharness.judge.judgement import Judgement
 from sagaharness.model.cause import TRIGGERS, Cause
 from sagaharness.model.eligibility import why_not
-from sagaharness.model.fault import LAST, MONTH, Fault, Plan, faults_in, with_fault_at
+from sagaharness.model.fault import LAST, MONTH, Plan, faults_in, with_fault_at
 from sagaharness.model.fault_kinds import Need
 from sagaharness.model.finding import Finding
+from sagaharness.model.history import History
 from sagaharness.reports.clues import contrast
 from sagaharness.reports.explain import explain
 from sagaharness.search.choices import moments
@@ -112,7 +113,7 @@ class Reducer:
             passes = not self.run(faults_in(plan)).violations
             needs = "one replica: if they take turns" if history.is_only_sticky else "the race: with no pause"
             return f"It needs {needs}, the run {'passes' if passes else 'fails in another way'}."
-        for supposing, nearest in _neighbours(plan, history.last_fault, tried):
+        for supposing, nearest in _neighbours(plan, history, tried):
             other = self.run(nearest)
             passes = not (other.violations or other.unknowns or self.runner.overdue(other.history))
             if passes and all(fault in other.history.fired for fault in nearest):
@@ -133,15 +134,18 @@ def _causes(judgement: Judgement) -> list[Cause]:
     return judgement.causes
 
 
-def _neighbours(plan: Plan, last: Fault | None, tried: Tried) -> Iterator[tuple[str, Plan]]:
+def _neighbours(plan: Plan, history: History, tried: Tried) -> Iterator[tuple[str, Plan]]:
     """The plan with its last fault milder, nearest first, and then without it. Each comes after its difference."""
-    if last is None or last not in plan:
+    if (last := history.last_fault) is None or last not in plan:
         return
+    is_held = last.does.is_delay or any(event.fault == last for event in history.deliveries)
     position, target = plan.index(last), last.target
     usually = "simply times out" if last.does.caller == "timeout" else "is refused in the usual way"
+    held = f"the second copy of {target}" if last.kind == "duplicate" else target
+    untimed = f"If {held} is held until all else has happened" if is_held else f"Without the delay at {target}"
     milder = {
         f"If {target} fails only once": replace(last, times=1, lasting=None),
-        f"Without the delay at {target}": replace(last, after=None),
+        untimed: replace(last, after=None),
         f"If {target} {usually}": replace(last, form=None),
     }
     if last.does.caller == "timeout":

@@ -396,6 +396,51 @@ def test_a_call_that_had_ended_is_not_said_to_be_under_way():
     assert finding.advice.startswith("The saga had no answer from a.do when b.do failed, yet it took effect.")
 
 
+def test_a_saga_that_waited_for_every_answer_is_not_said_to_lack_one():
+    async def start(order, a, b):
+        results = await asyncio.gather(a.do(), b.do(), return_exceptions=True)
+        for service, result in zip((a, b), results, strict=True):
+            if result:
+                break
+            await service.undo()
+
+    [finding] = report_of(start, Fault.error("a.do")).findings
+    assert finding.advice.startswith("b.do answered after a.do had failed.")
+
+
+def test_the_run_that_passes_is_said_to_send_the_rest_of_a_loop():
+    def start(order, a, b):
+        for item in "xyz":
+            a.do(item=item)
+        b.do()
+
+    harness = SagaHarness(start=start, graph=CompensationGraph(A, B), events=["o1"])
+    text = str(harness.explore(faults="error", targets="a", raises=False))
+    assert "After a.do, that run sends another a.do, b.do; this one stops." in text
+
+
+def test_a_copy_that_comes_at_once_is_not_called_delayed():
+    class Counting:
+        replies = 0
+
+        def __init__(self, bus):
+            self.bus = bus
+
+        def handle(self, event):
+            if event == "Order":
+                return "Hold"
+            self.replies += 1
+            if self.replies == 1:
+                self.bus.schedule(timedelta(minutes=1), "Tick")
+            return "Charge" if event == "Tick" and self.replies == 2 else None
+
+    graph = CompensationGraph(Step("Hold", undo="Free", returns="Held", fails_with=[]), Step("Charge", kind="pivot"))
+    text = str(
+        SagaHarness(Counting, graph=graph, events=["Order"]).explore(faults="duplicate", targets="Held", raises=False)
+    )
+    assert "If the second copy of Held is held until all else has happened, the run passes." in text
+
+
 def test_a_rollback_that_went_on_under_its_shield_was_not_cut_short():
     async def start(order, a, b, c):
         async def roll_back():

@@ -133,11 +133,12 @@ def _in_doubt(run: FailedRun, call: Call, undo: str | None) -> Advice | None:
     answered = call.seen_tick or (math.inf if has_answer else call.tick)
     if run.failed and call.tick < run.failed.seen_tick < answered:
         other = "another call of it" if run.failed.name == call.name else run.failed.name
-        text = (
-            f"The saga had no answer from {call.name} when {other} failed, yet it took effect. "
-            "Undo each step that was begun, and not only those that had answered."
-        )
-        return Advice(text, "under way")
+        if _stopped_waiting(run, call):
+            fact = f"The saga had no answer from {call.name} when {other} failed, yet it took effect."
+            skipped = "had answered"
+        else:
+            fact, skipped = f"{call.name} answered after {other} had failed.", "come before the one that failed"
+        return Advice(f"{fact} Undo each step that was begun, and not only those that {skipped}.", "under way")
     return None
 
 
