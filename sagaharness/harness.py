@@ -1,5 +1,6 @@
 """The door to it all: a recipe for a saga, and one current run."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -182,11 +183,12 @@ class SagaHarness:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        if self._run:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """As Python exits, the globals may be gone, and each run that was left open has been closed."""
+        if self._run and not is_finalizing():
             direct_calls.unwatch(self._run.simulation)
-        if self._run and is_suspended(self._run.simulation.scheduler):
-            environment.when_free(self._run.simulation.close)
+            if is_suspended(self._run.simulation.scheduler):
+                environment.when_free(self._run.simulation.close)
 
     # The current run
 

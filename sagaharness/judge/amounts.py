@@ -33,14 +33,13 @@ def other_amounts(ledger: Ledger, outcomes: Sequence[Outcome], baseline: Baselin
         if step.kind != "best_effort"
     ]
     recounted = {step.action for step, effects, usual in steps if len(effects) != len(usual)}
-    is_usual = all(map(ledger.is_usual, [each.call for each in ledger.effects]))
     for step, effects, usual in steps:
         if step.varies and effects and not ledger.evidence.has_invariants:
             yield from _other_total(effects, usual, ledger, may_be_less=bool(recounted - {step.action}))
         elif not (step.varies or recounted):
-            yield from () if is_usual else _other_numbers(effects, usual, ledger, baseline.history)
+            yield from () if ledger.is_as_usual else _other_numbers(effects, usual, ledger, baseline.history)
             yield from other_answers(effects, usual, ledger, baseline.history) if step.required else ()
-    if not is_usual:
+    if not ledger.is_as_usual:
         yield from substitutions(steps, ledger, baseline.history)
     yield from undone_results(steps, ledger) if ledger.aims else ()
     yield from other_price(steps, ledger, baseline.history) if recounted else ()

@@ -50,6 +50,8 @@ class Summary(NamedTuple):
     final: Mapping[str, Any]
     answers: Mapping[tuple[Hashable, str], set[Hashable]]
     """By an instance's key and a call's name, the values that it was told."""
+    sent: Mapping[tuple[Hashable, str, str], set[Hashable]]
+    """By an instance's key, a step that stands and an argument, its values."""
 
 
 OTHER_SEED, OTHER_START = Rerun(other_seed=True), Rerun(other_start=True)

@@ -67,7 +67,11 @@ def judge(history: History, graph: Graph | None, evidence: Evidence) -> Judgemen
             found.append(each) if isinstance(each, Violation) else judgement.unknowns.append(each)
         # Any other violation says more. But what an overwritten instance left standing is only the race's doing.
         if races and not (history.endless or history.waiting or races.is_serial()):
-            found[:] = [race] if all(map(races.accounts_for, found)) and (race := races.violation()) else found
+            race = races.violation() if all(map(races.accounts_for, found)) else None
+            if isinstance(race, Violation):
+                found[:], judgement.unknowns = [race], []
+            elif race:
+                judgement.unknowns.append(race)
     if history.reacts or history.waiting or history.endless:
         usual = evidence.baseline
         serves = usual.history.polls and bool(usual.committed) if usual else judgement.committed
@@ -107,7 +111,9 @@ def _compensation_faults(
         if not is_moot or (isinstance(each, Violation) and each.kind != "incomplete"):
             yield each
     for unknown in other_amounts(ledger, outcomes, ledger.baseline) if ledger.baseline and not unmended else ():
-        if not (races and races.ends_as_if_alone(str(unknown.call.endpoint.participant))):
+        # No serial run says whether an answer is a refusal.
+        participant = str(unknown.call.endpoint.participant)
+        if not races or unknown.rule == "other_answer" or not races.ends_as_if_alone(participant):
             yield unknown
 
 

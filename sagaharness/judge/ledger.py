@@ -9,6 +9,7 @@ from sagaharness.judge.evidence import Evidence, Rerun
 from sagaharness.judge.matching import Aim, Matcher
 from sagaharness.judge.serial_orders import serial_orders
 from sagaharness.model.arguments import Path, differences, has_key_of, has_same_arguments, is_positional, request_of
+from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call
 from sagaharness.model.changes import net_change, numbers, set_off
 from sagaharness.model.graph import Graph
@@ -51,6 +52,11 @@ class Ledger:
         if len(twins) == 1 and has_same_arguments(call, twins[0]):
             return True
         return (call.instance, self.item(call)) in self.baseline.items
+
+    @cached_property
+    def is_as_usual(self) -> bool:
+        """Whether the run with no fault has an effect for each item that this one has."""
+        return all(map(self.is_usual, [each.call for each in self.effects]))
 
     def numbers_in(self, call: Call) -> list[tuple[Path, Any]]:
         """Those of its item, each with the argument that holds it."""

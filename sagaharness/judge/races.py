@@ -10,11 +10,13 @@ from sagaharness.judge.evidence import Evidence, Rerun, Summary
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.serial_orders import SerialOrders, serial_orders
-from sagaharness.judge.violation import Violation
+from sagaharness.judge.summaries import has_same_calls, key_of, sends_as_in, summary_of, swaps
+from sagaharness.judge.violation import Unknown, Violation
 from sagaharness.model.arguments import reference, references
 from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call
 from sagaharness.model.changes import change_between, total
+from sagaharness.model.fault import Fault, Plan
 from sagaharness.model.history import History
 from sagaharness.model.instance import name_at
 from sagaharness.model.values import hashable
@@ -32,6 +34,10 @@ class Serializability:
     def orders(self) -> SerialOrders:
         return serial_orders(self.history)
 
+    @cached_property
+    def summary(self) -> Summary:
+        return summary_of(self.ledger, self.committed)
+
     def accounts_for(self, violation: Violation) -> bool:
         call = violation.call or violation.other
         return violation.kind == "incomplete" and call is not None and call.instance in self.overwritten
@@ -40,7 +46,7 @@ class Serializability:
         """Whether the run is itself one instance after another, on one replica."""
         return not (self.history.instances_overlap or self.orders.has_rival_events or self.history.is_spread)
 
-    def violation(self) -> Violation | None:
+    def violation(self) -> Violation | Unknown | None:
         if not self.committed:
             return None
         keys = self._keys()
@@ -52,9 +58,8 @@ class Serializability:
                 compared = () if serial.final == self.history.final else self._compared()
                 participant = next((name for name in compared if not self._agree(name, serial)), None)
                 if participant is None:
-                    return None
-                steps = _steps(self.ledger, self.committed)
-                unlike.append((all(serial.steps[key] == steps[key] for key in keys), participant))
+                    return self._mix_up()
+                unlike.append((all(serial.steps[key] == self.summary.steps[key] for key in keys), participant))
         if not unlike:
             instances = self.history.instances
             names = [str(name_at(at, instances)) for at in sorted(self.committed) if instances[1:]]
@@ -63,6 +68,21 @@ class Serializability:
         # After a failure or a rollback, an instance may rightly have gone another way than it would alone.
         is_comparable = has_same_steps or not self._was_disturbed()
         return self._blame("other_state", participant, participant) if is_comparable else None
+
+    def _mix_up(self) -> Violation | Unknown | None:
+        """Instances that share memory may swap what they send, which leaves the usual values in the wrong places."""
+        if len(self.committed) < 2 or (self.ledger.baseline and self.ledger.is_as_usual):
+            return None
+        serials = (self._serial(Rerun(turns=turns)) for turns in self.orders.of(self.committed))
+        if (first := next(serials)) is None or not (swap := next(swaps(self.ledger, self.summary, first), None)):
+            return None
+        if any(each is None or has_same_calls(self.summary, each) for each in serials):
+            return None
+        call, name = swap
+        events = [references(each.event) for each in self.history.instances]
+        if references(call.args[name]) & set().union(*events) - events[call.instance]:
+            return Violation("race", "anothers_value", call, detail=name)
+        return Unknown("swapped", call, paths=[(name,)])  # It may be a count that the saga keeps for all.
 
     def ends_as_if_alone(self, participant: str) -> bool:
         """Whether the `state` is what the instances that committed would have left, with no others and no fault."""
@@ -74,16 +94,16 @@ class Serializability:
         return False
 
     def _keys(self) -> set[Hashable]:
-        return {_key(instance, self.history) for instance in self.committed}
+        return {key_of(instance, self.history) for instance in self.committed}
 
     def _serial_runs(self) -> Iterator[Summary | None]:
         """Those that committed, alone; then all, each with its own faults. None for a run that is yet to be made."""
         for turns in self.orders.of(self.committed):
             yield self._serial(Rerun(turns=turns))
-        faults = tuple(self.history.by_instance(fault) for fault in self.history.fired if not fault.is_pause)
-        if faults or len(self.committed) < len(self.outcomes):
-            for turns in self.orders.of(range(len(self.outcomes))):
-                yield self._serial(Rerun(turns=turns, faults=faults))
+        for faults in dict.fromkeys(_plans_in_turn(self.history)):
+            if faults or len(self.committed) < len(self.outcomes):
+                for turns in self.orders.of(range(len(self.outcomes))):
+                    yield self._serial(Rerun(turns=turns, faults=faults))
 
     def _serial(self, which: Rerun) -> Summary | None:
         baseline = self.ledger.baseline
@@ -93,7 +113,7 @@ class Serializability:
             baseline = baseline and replace(baseline, standing={}, committed=frozenset(), items=Counter())
             ledger = Ledger(history, self.ledger.graph, Evidence(baseline, self.evidence.origins))
             instances = range(len(history.instances) or 1)
-            serials[which] = _summary(ledger, {each for each in instances if Outcome(each, ledger).committed})
+            serials[which] = summary_of(ledger, {each for each in instances if Outcome(each, ledger).committed})
         return serials.get(which)
 
     def _was_disturbed(self) -> bool:
@@ -115,6 +135,8 @@ class Serializability:
     def _agree(self, participant: str, serial: Summary) -> bool:
         """Whether the two states hold the same, but for its order, for ids that were handed out, and for times."""
         history = self.history
+        if participant not in history.final:
+            return sends_as_in(serial, self.summary, participant, self.ledger)
         return not self.evidence.ends_otherwise(
             participant, history, serial.final[participant], partial(self._was_handed_out, participant, serial)
         )
@@ -126,7 +148,7 @@ class Serializability:
         # Counters coincide, so the participant's own word counts first.
         for call in [each for each in told if each.endpoint.participant == participant] or told:
             is_its_alone = all(other.instance == call.instance for other in told if other.name == call.name)
-            instead = serial.answers.get((_key(call.instance, self.history), call.name), set())
+            instead = serial.answers.get((key_of(call.instance, self.history), call.name), set())
             if is_its_alone and not missing.isdisjoint(instead) and self._came_from(call, value, participant):
                 return True
         return False
@@ -169,21 +191,20 @@ class Serializability:
         return Violation("race", rule, call, other, detail)
 
 
-def _key(instance: int, history: History) -> Hashable:
-    """The same in every order."""
-    return hashable(history.instances[instance].key) if history.instances else None
-
-
-def _steps(ledger: Ledger, committed: set[int]) -> dict[Hashable, Counter[str]]:
-    history = ledger.history
-    aside = (each.call for each in history.lasting_landings if each.states and each.call.endpoint.role != "action")
-    calls = [*(effect.call for effect in ledger.effects), *aside]
-    return {_key(at, history): Counter(call.name for call in calls if call.instance == at) for at in committed}
-
-
-def _summary(ledger: Ledger, committed: set[int]) -> Summary:
-    history, steps = ledger.history, _steps(ledger, committed)
-    answers: dict[tuple[Hashable, str], set[Hashable]] = {}
-    for call in history.calls:
-        answers.setdefault((_key(call.instance, history), call.name), set()).update(references(call.result))
-    return Summary(frozenset(steps), steps, history.final, answers)
+def _plans_in_turn(history: History) -> Iterator[Plan]:
+    """The run's faults. An outage that struck several instances goes whole to the first, or to each for its tries."""
+    faults = [fault for fault in history.fired if not fault.is_pause]
+    yield tuple(map(history.by_instance, faults))
+    whole, shared = list[Fault](), list[Fault]()
+    for fault in faults:
+        struck, first = [call for call in history.calls if call.fault == fault], history.by_instance(fault)
+        if len(tries := Counter(call.instance for call in struck)) < 2:
+            whole.append(first)
+            shared.append(first)
+            continue
+        whole.append(replace(first, times=len(struck), lasting=None))
+        for instance, times in tries.items():
+            occurrence = history.own_occurrence(next(call for call in struck if call.instance == instance))
+            name = name_at(instance, history.instances)
+            shared.append(replace(fault, instance=name, occurrence=occurrence, times=times, lasting=None))
+    yield from (tuple(whole), tuple(shared))

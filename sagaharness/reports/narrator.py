@@ -11,6 +11,7 @@ from sagaharness.judge.violation import Violation
 from sagaharness.model.call import Call
 from sagaharness.model.finding import Entry, StateChange
 from sagaharness.model.history import Delivery, Pause
+from sagaharness.model.instance import name_at
 from sagaharness.model.messages import fields_of, is_record_class
 from sagaharness.model.values import ATOMS, same_state
 from sagaharness.reports.brief import Fields, brief, cut, differing, statement
@@ -84,9 +85,12 @@ class Narrator:
         return f"{self.mask(name)}({shown})"
 
     def result(self) -> str:
-        """What `start` returned, if that is data."""
-        result = self.history.result
-        return f"The saga returned {self._data(result, ())}." if result is not None and _is_data(result) else ""
+        """What each `start` returned, if that is data."""
+        results, instances = {"The saga": self.history.result}, self.history.instances
+        if len(instances) > 1:
+            results = {f"Instance {name_at(at, instances)}": each.result for at, each in enumerate(instances)}
+        shown = {who: self._data(each, ()) for who, each in results.items() if each is not None and _is_data(each)}
+        return " ".join(f"{who} returned {each}." for who, each in shown.items())
 
     def states(self) -> Iterator[StateChange]:
         for name, before in self.history.initial.items():

@@ -73,6 +73,11 @@ WORDING = {
         "With varies=True and no invariant, nothing would notice if that were too much or too little.",
         "Check the total of {step} in an invariant: SagaHarness(..., invariants=[...]).",
     ),
+    "swapped": (
+        "In a race, one instance sent {call} with the {listed} that another sends when they come in turn.",
+        "It was told nothing else, so that is either a mix-up in shared memory or a count that they share on purpose.",
+        f"Keep each instance's values in its own variables; or write {IGNORE} if it is meant.",
+    ),
     "opaque_state": (
         "{call} was undone, and another call that stands changed the same value in the state of {participant}.",
         "That value, such as a text, has no parts to show what each call left.",

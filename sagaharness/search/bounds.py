@@ -23,6 +23,8 @@ def bounds_of(runner: Runner, limits: Limits, skipped: Skipped, called: Collecti
     if runner.unfaulted.history.may_race:
         faults = counted(limits.faults_with_pauses, "fault")
         yield f"up to {counted(limits.max_pauses, 'pause')} beside {faults}, never between two lines of code"
+        if recipe.routes.has_store and not recipe.invariants:
+            yield "no race that shows only in the store, which an invariant could check"
     else:
         yield "one instance at a time"
     if sticky_pauses(runner.unfaulted.history):

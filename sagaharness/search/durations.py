@@ -11,6 +11,7 @@ from sagaharness.kernel.timers import SECOND
 from sagaharness.model.arguments import request_of
 from sagaharness.model.fault import LONG_OUTAGE, MONTH, Fault, Plan, with_fault_at
 from sagaharness.model.history import History
+from sagaharness.search.budget import Budget
 from sagaharness.search.runner import Runner
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -50,9 +51,10 @@ class LongOutages:
         """It stands still during those tests. Most come early, so they say nothing of a search's pace."""
         return perf_counter() - self._seconds
 
-    def after(self, plan: Plan, history: History, frontier: int) -> Iterator[tuple[Plan, int]]:
+    def after(self, plan: Plan, history: History, frontier: int, budget: Budget) -> Iterator[tuple[Plan, int]]:
         """For each outage of the plan that the saga outlasted, a longer one, if that could end another way."""
         for fault, (tick, stack) in history.outlasted.items():
+            budget.check_time()
             if tick > frontier and (tries := self._tries(plan, fault, history, stack)):
                 yield with_fault_at(plan, plan.index(fault), replace(fault, times=tries, lasting=MONTH)), tick
 

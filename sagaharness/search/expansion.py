@@ -219,7 +219,7 @@ class Expansion:
         for fault in (fault for fault in overdue if fault.after is None):
             bounded = replace(fault, after=expander.scope.longest_delay)
             varied.append((with_fault_at(plan, plan.index(fault), bounded), frontier))
-        return [*varied, *expander.outages.after(plan, history, frontier)] if history.outlasted else varied
+        return [*varied, *expander.outages.after(plan, history, frontier, self.budget)] if history.outlasted else varied
 
     def _keep(self, plan: Plan, frontier: int, history: History) -> None:
         likeness = likeness_of(plan[-1], frontier, history) if self.level.leads_to_pairs else None

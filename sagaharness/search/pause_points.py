@@ -1,7 +1,10 @@
 """Where a pause can be added to a plan, read off the run that it gave."""
 
 from collections.abc import Callable, Hashable, Iterator
+from datetime import timedelta
 from functools import lru_cache
+from itertools import pairwise
+from operator import itemgetter
 
 from sagaharness.assembly.recipe import Recipe
 from sagaharness.model.arguments import item_of
@@ -64,6 +67,18 @@ def next_pauses(history: History, recipe: Recipe) -> list[Fault]:
     return [*brief, *long_pauses(points, history, recipe), *sticky_pauses(history)]
 
 
+def pauses_behind(history: History) -> list[Fault]:
+    """Those that would bring about the order of these calls, which a test has made by hand."""
+    last: dict[int, Call] = {}
+    held = []
+    for before, call in pairwise(history.calls):
+        last[before.instance] = before
+        if call.instance != before.instance and call.instance in last:
+            name = name_at(call.instance, history.instances)
+            held.append((last[call.instance].tick, _pause(call.name, history.own_occurrence(call), None, name)))
+    return [pause for _, pause in sorted(held, key=itemgetter(0))]
+
+
 def sticky_pauses(history: History) -> list[Fault]:
     """Replicas take events in turn, which hides what one event leaves in memory for the next."""
     if history.pauses or not any(delivery.replica for delivery in history.deliveries):
@@ -90,8 +105,14 @@ def long_pauses(points: list[PausePoint], history: History, recipe: Recipe) -> l
 
 def _may_outlast(point: PausePoint, history: History) -> bool:
     """Whether time, and not only another's work, could make a difference to a call that waits here."""
-    can_be_taken_over = history.can_take_over or point.has_timer
+    can_be_taken_over = history.can_take_over or point.has_timer or _time_comes_next(point, history)
     return isinstance(point.at, Call) and (can_be_taken_over or (history.reads_clock and point.has_rival))
+
+
+def _time_comes_next(point: PausePoint, history: History) -> bool:
+    """Whether the test lets time pass and then sends an event, such as a sweeper's tick, that could overtake it."""
+    later = [each.position for each in history.deliveries if each.position and each.arrived > point.tick]
+    return bool(later) and isinstance(history.script[min(later) - 1], timedelta)
 
 
 def pause_at(point: PausePoint, history: History, after: float | None = None) -> Fault:

@@ -1,5 +1,6 @@
 """The run whose moves the test makes itself."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -20,6 +21,7 @@ from sagaharness.model.run import Run
 from sagaharness.model.values import hashable
 from sagaharness.search.close_looks import Looks, after_close_look
 from sagaharness.search.invariants import sent_calls, view
+from sagaharness.search.pause_points import pauses_behind
 from sagaharness.search.reruns import hold_output, rerun_of
 from sagaharness.search.runner import Runner
 from sagaharness.search.session import session
@@ -55,9 +57,9 @@ class SteppedRun:
         """How many calls were made in setting the scene."""
         self._close_looks: dict[tuple[int, Plan], Looks] = {}
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         """A property test makes thousands of runs, and collecting one would cost a sixth as much as making it."""
-        simulation = None if self.lent_saga else vars(self).get("simulation")
+        simulation = None if self.lent_saga or is_finalizing() else vars(self).get("simulation")
         if simulation and not (simulation.needs_closing or simulation.history.error):
             simulation.close()
             simulation.discard()
@@ -169,7 +171,17 @@ class SteppedRun:
             return []
         struck = judgement.history.struck
         plan = tuple(fault for fault in (*self.plan, *more) if fault in struck)
-        return Runner(self.recipe, self.inputs).findings(judgement, plan)
+        runner, history = Runner(self.recipe, self.inputs), judgement.history
+        if self.snapshots and history.instances_overlap and not history.pauses:
+            # The test's moves set the order. A plan needs pauses for that, or its printed line would not replay.
+            paused = (*plan, *pauses_behind(history))
+            with self._unseen():
+                replay = runner.run(paused, tracing=True)
+            symptoms = [cause.symptom for cause in judgement.causes]
+            replay.violations = [each for each in replay.violations if each.cause(replay.history).symptom in symptoms]
+            if len(replay.violations) == len(symptoms):
+                judgement, plan = replay, tuple(each for each in paused if each in replay.history.struck)
+        return runner.findings(judgement, plan)
 
     def _examine(self, simulation: Simulation) -> Judgement:
         plan, clean = tuple(simulation.injector.faults), self._clean_inputs()

@@ -1,6 +1,8 @@
 """Any event may go to any replica, also to the one that had the last."""
 
 import sqlite3
+import time
+from datetime import timedelta
 
 import pytest
 
@@ -193,3 +195,34 @@ def test_a_spare_copy_needs_no_answer_once_its_twin_has_one(lost, kinds):
     run = harness.run(together({"type": "Placed", "id": "o1"}, {"type": "Nudged", "id": "o1"}))
     assert len([call for call in run.calls if call.name == "Charge"]) == 2
     assert [finding.kind for finding in harness.findings()] == kinds
+
+
+class Claims(dict):
+    def note(self, order, status):
+        self[order] = status, time.time()
+
+    def stale(self):
+        return [order for order, (status, at) in self.items() if status == "open" and time.time() - at > 60]
+
+
+class Swept:
+    def __init__(self, store, stock, post):
+        self.store, self.stock, self.post = store, stock, post
+
+    def handle(self, event):
+        if "order" in event:
+            self.store.note(event["order"], "open")
+            self.stock.hold(order=event["order"])
+            self.post.send(order=event["order"])
+            self.store.note(event["order"], "done")
+        else:
+            for order in self.store.stale():
+                self.stock.free(order=order)
+
+
+def test_a_sweeper_that_is_a_later_event_overtakes_a_stalled_worker():
+    graph = CompensationGraph(Step("stock.hold", undo="stock.free"), Step("post.send", kind="pivot"))
+    events = [{"type": "Placed", "order": "o1"}, timedelta(minutes=5), {"type": "Sweep"}]
+    harness = SagaHarness(Swept, graph=graph, store=Claims, replicas=2, correlate="order", events=events)
+    (pause,) = harness.explore(max_faults=0, raises=False).findings[0].plan
+    assert (pause.kind, pause.after >= 300) == ("pause", True)

@@ -71,6 +71,9 @@ def _advice(run: FailedRun) -> Advice:
     }
     if violation.call and violation.kind != "invariant" and violation.rule in advisers:
         return advisers[violation.rule](run, violation.call)
+    if violation.rule == "not_finished" and not run.history.tries(violation.step or ""):
+        text = f"The saga never sent {violation.step}. A graph that begins with a retriable step has no way back."
+        return run.about(None, violation.rule, f"{text} Get it done, or escalate.")
     if violation.rule == "unfinished":
         return unfinished(run)
     if violation.rule in ("waits", "no_timeout"):

@@ -11,6 +11,8 @@ def race(run: FailedRun) -> Advice:
     call = conflict.later if conflict else run.violation.call
     if run.history.is_only_sticky:
         text = "One event left something in its replica's memory that a later one used. Clear it, or store it."
+    elif run.violation.rule == "anothers_value":
+        text = "The instances share an object, a global or a record. Keep what belongs to one in its own variables."
     elif any(pause.end_micros > pause.micros for pause in run.history.pauses):
         text = (
             "A worker can stall at any moment, for longer than any lease, and then go on as if it had not. "
