@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
 from sagaharness.model.arguments import item_of, references
@@ -152,6 +152,8 @@ def variations(
                 # To hang changes the run from the first try on, so it is decided there.
                 if (first := tries[fault.occurrence - 1]).tick >= frontier and _could_hang(fault, first, history):
                     yield with_fault_at(plan, position, replace(outage, after=LAST)), first.tick
+        if fault.times >= OUTAGE and (row := _used_up(fault, history)) and row[-1].tick > frontier:
+            yield with_fault_at(plan, position, replace(fault, times=len(row) - 1, lasting=None)), row[-1].tick
         if (
             fault.times == OUTAGE
             and not fault.lasting
@@ -170,6 +172,21 @@ def variations(
         for after, tick in options:
             if not (pruned and changes_nothing(wait, after, tick, history)):
                 yield with_fault_at(plan, position, replace(wait.fault, after=after)), tick
+
+
+def _used_up(outage: Fault, history: History) -> list[Call]:
+    """The tries after which the saga gave up, if it could go another way should the last of them work."""
+    calls = history.by_name.get(outage.target, [])
+    if len(struck := [call for call in calls if call.fault == outage]) < 3:
+        return []
+    first = struck[0]
+    # An undo's last try is taken for a success or a failure, as in other plans. Only its time can be new.
+    if first.endpoint.role == "undo" and not (history.reads_clock and struck[-1].micros > first.micros):
+        return []
+    tries = [call for call in calls[first.occurrence - 1 :] if call.instance == first.instance]
+    if len(row := list(takewhile(lambda call: item_of(call) == item_of(first), tries))) == 1:
+        row = tries  # Each has its own number, or time.
+    return row if row[-1].fault == outage and 3 <= len(row) <= outage.times and len(row) != OUTAGE + 1 else []
 
 
 def _could_hang(fault: Fault, call: Call, history: History) -> bool:

@@ -12,8 +12,9 @@ from sagaharness.model.finding import WAITS
 from sagaharness.model.history import History, PausePoint
 from sagaharness.search.budget import Budget, OutOfBudget
 from sagaharness.search.choices import Choice, Scope, Timing, ends_of_rows, in_waits, new_faults, thinned, variations
+from sagaharness.search.clock_keys import key_that_changes
 from sagaharness.search.determinism import not_deterministic
-from sagaharness.search.durations import DELAYS, LongOutages, before_deadline
+from sagaharness.search.durations import DAY, DELAYS, LongOutages, before_deadline
 from sagaharness.search.interleavings import Interleavings, outline
 from sagaharness.search.pause_points import without_repeats
 from sagaharness.search.runner import Runner
@@ -165,10 +166,25 @@ class Expansion:
             first = first or history
             if passed:
                 todo += reversed(self._follow(plan, history, frontier, tick))
-        if first and fault.kind == "slow" and first.reads_clock:
-            self._vary_delay(fault, tick, first)
-        if first and fault.kind == "crash_after" and first.reads_clock:
+        if first and first.reads_clock:
+            self._vary_time(fault, tick, first)
+
+    def _vary_time(self, fault: Fault, tick: int, history: History) -> None:
+        """What goes by the clock sets no timer to show when it changes."""
+        if fault.kind == "slow":
+            self._vary_delay(fault, tick, history)
+        if fault.kind == "crash_after":
             self._crash_in_last_wait(fault, tick)
+        if fault.kind in ("lost_reply", "crash_after") and (fault.form, fault.after) == (None, None):
+            self._send_again_tomorrow(fault, tick, history)
+        if any(event.fault == fault for event in history.deliveries):
+            self._run((*self.plan, replace(fault, after=self.expander.scope.longest_delay)), fault, tick)
+
+    def _send_again_tomorrow(self, fault: Fault, tick: int, history: History) -> None:
+        """Only a key that is known to change gets so long a delay, and the saga's own deadline may cut that short."""
+        if question := key_that_changes(self.expander.runner, (*self.plan, fault), history):
+            _, passed = self._run((*self.plan, replace(fault, after=DAY + 1.0)), fault, tick)
+            self.tally.ask([question] if passed else [], question.plan)
 
     def _crash_in_last_wait(self, fault: Fault, tick: int) -> None:
         """A crash before the next call stands for one at the end of a wait. After the last call, none does."""
@@ -238,7 +254,7 @@ class Expansion:
         return kept
 
     def _vary_delay(self, fault: Fault, tick: int, history: History) -> None:
-        """What goes by the clock sets no timer to show when it changes. So bisect, wherever two delays end unlike."""
+        """A first fault on a call's first try gets every delay. Others are bisected where two delays end unlike."""
         bound = self.expander.scope.longest_delay
         longest = bound if fault.after else before_deadline(fault, history, bound)
         if longest <= 0:
@@ -249,7 +265,8 @@ class Expansion:
         def run(at: int) -> None:
             plan = (*self.plan, replace(fault, after=delays[at]))
             delayed, passed = self._run(plan, fault, tick)
-            is_new = delayed.course() not in (history.course(), *courses.values())
+            # The longest may change nothing alone, and yet add up with another.
+            is_new = at == len(delays) - 1 or delayed.course() not in (history.course(), *courses.values())
             if passed and is_new and not self.level.is_last:
                 self._keep(plan, tick, delayed)
             courses[at] = passed and delayed.course()
@@ -257,12 +274,14 @@ class Expansion:
         if fault.after is None:
             run(len(delays) - 1)
         courses.setdefault(len(delays) - 1, history.course())
-        spans = [(0, len(delays) - 1)]
+        spans, tries_all = [(0, len(delays) - 1)], self.level.exhaustive or (not self.plan and fault.occurrence == 1)
         while spans:
             low, high = spans.pop()
-            if high - low > 1 and courses[low] != courses[high]:
+            if high - low > 1 and (tries_all or courses[low] != courses[high]):
                 run(middle := (low + high) // 2)
                 spans += (middle, high), (low, middle)
+        if len(courses) < len(delays):
+            self.tally.sampled.add((fault.target, "timings"))
 
 
 def _went_elsewhere(judgement: Judgement, fault: Fault, tick: int) -> bool:

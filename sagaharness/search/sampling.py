@@ -7,7 +7,7 @@ get a share of the second ones, by how much they differ from those before them.
 
 from collections.abc import Hashable, Iterator, Sequence
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import blake2b
 from itertools import groupby
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from zlib import crc32
 
 from sagaharness.model.call import Call
 from sagaharness.model.cause import trigger_of
+from sagaharness.model.changes import numbers
 from sagaharness.model.fault import Fault
 from sagaharness.model.history import History
 from sagaharness.search.choices import Choice, thinned
@@ -53,7 +54,7 @@ def likeness_of(fault: Fault, frontier: int, history: History) -> Likeness:
         *dict.fromkeys((call.instance, call.name, call.stack) for call in history.calls),
         type(history.error).__name__,
     )
-    cause = _digest((path, fault.target, trigger_of(fault)))
+    cause = _digest((path, fault.target, trigger_of(fault), _strikes_the_largest(fault, history)))
     outcomes = sorted({(call.name, str(call.seen), call.took_effect) for call in history.calls})
     own = _participant_struck(fault, history)
     landings = (each for each in history.landings if each.call.endpoint.participant == own)
@@ -61,6 +62,19 @@ def likeness_of(fault: Fault, frontier: int, history: History) -> Likeness:
     manner = _digest((cause, fault.kind, fault.form, fault.times, fault.lasting, *outcomes, *order))
     return Likeness(
         fault.times > 1, fault.occurrence, sum(call.took_effect for call in history.calls), sites, cause, manner
+    )
+
+
+def _strikes_the_largest(fault: Fault, history: History) -> bool:
+    """Whether it is the first call of a loop to hold the most of something. A lost quantity shows only above one."""
+    calls = history.by_name.get(fault.target, ())
+    if not 1 < fault.occurrence <= len(calls):
+        return False
+    at, held = fault.occurrence - 1, cache(lambda position: numbers(calls[position].args))
+    return any(
+        all(held(other)[place : place + 1] <= [own] for other in range(at + 1, len(calls)))
+        and all(held(other)[place : place + 1] < [own] for other in range(at))
+        for place, own in enumerate(held(at))
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sagaharness.judge.judgement import Judgement
 from sagaharness.model.cause import TRIGGERS, Cause
 from sagaharness.model.eligibility import why_not
-from sagaharness.model.fault import LAST, MONTH, Plan, faults_in, with_fault_at
+from sagaharness.model.fault import LAST, Plan, faults_in, with_fault_at
 from sagaharness.model.fault_kinds import Need
 from sagaharness.model.finding import Finding
 from sagaharness.model.history import History
@@ -14,7 +14,7 @@ from sagaharness.reports.clues import contrast
 from sagaharness.reports.explain import explain
 from sagaharness.search.choices import moments
 from sagaharness.search.determinism import difference
-from sagaharness.search.durations import DELAYS
+from sagaharness.search.durations import DAY, DELAYS
 from sagaharness.search.runner import Runner
 
 Tried = Collection[tuple[str, str]]
@@ -97,8 +97,8 @@ class Reducer:
         for position, fault in enumerate(plan):
             options = [replace(fault, times=1, lasting=None), replace(fault, after=None), replace(fault, occurrence=1)]
             options += replace(fault, form=None), replace(fault, lasting=None), replace(fault, wait=fault.wait and 1)
-            if (fault.kind, fault.after) in (("slow", MONTH), ("pause", LAST)):
-                options += (replace(fault, after=delay) for delay in DELAYS)
+            if isinstance(fault.after, float) and fault.after > DAY and (fault.after != LAST or fault.is_pause):
+                options += (replace(fault, after=delay) for delay in DELAYS if delay < fault.after)
             if fault.after == LAST:
                 history = self.run(plan).history
                 waits = (wait for wait in history.waits if wait.fault == fault)
