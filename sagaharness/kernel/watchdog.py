@@ -84,8 +84,9 @@ class Watchdog:
         if scheduler is None or scheduler.process is None:
             return
         progress = weakref.ref(scheduler), scheduler.observer.progress(), scheduler.closed and scheduler.serial
-        frame = sys._current_frames().get(scheduler.thread)
-        self._stalled = self._stalled + INTERVAL if progress == self._progress and not _is_excused(frame) else 0
+        # Another thread's frames are not safe to read while the collector may run, so only a stalled one's are.
+        frame = sys._current_frames().get(scheduler.thread) if progress == self._progress else None
+        self._stalled = 0 if _is_excused(frame) else self._stalled + INTERVAL
         self._progress = progress
         if 0 < (min(self._limit, DEAD_CODE_LIMIT) if scheduler.closed else self._limit) <= self._stalled:
             # What a dataclass or a named tuple generates has no line to show.

@@ -144,26 +144,8 @@ def variations(
     `pruned` leaves out those that would give this very run again, and is for plans that will not grow.
     """
     for position, fault in enumerate(plan):
-        if fault.times == 1 and fault.after is None and fault.kind in OUTAGE_KINDS:
-            tries = history.by_name.get(fault.target, ())
-            if len(tries) > fault.occurrence and (retry := tries[fault.occurrence]).tick > frontier:
-                outage = replace(fault, times=OUTAGE)
-                yield with_fault_at(plan, position, outage), retry.tick
-                # To hang changes the run from the first try on, so it is decided there.
-                if (first := tries[fault.occurrence - 1]).tick >= frontier and _could_hang(fault, first, history):
-                    yield with_fault_at(plan, position, replace(outage, after=LAST)), first.tick
-        if fault.times >= OUTAGE and (row := _used_up(fault, history)) and row[-1].tick > frontier:
-            yield with_fault_at(plan, position, replace(fault, times=len(row) - 1, lasting=None)), row[-1].tick
-        if (
-            fault.times == OUTAGE
-            and not fault.lasting
-            and (crash := next((tick for tick, _, crashed in history.restarts if crashed), 0))
-        ):
-            # The outage may be over by the time that the saga is back.
-            struck = [call for call in history.by_name.get(fault.target, ()) if call.fault == fault]
-            before = sum(call.tick < crash for call in struck)
-            if 1 < before < len(struck) and struck[before].tick > frontier:
-                yield with_fault_at(plan, position, replace(fault, times=before)), struck[before].tick
+        for outage, tick in _outages(fault, history, frontier) if fault.kind in OUTAGE_KINDS else ():
+            yield with_fault_at(plan, position, outage), tick
     for wait in (each for each in history.waits if each.fault.times == 1):
         position = plan.index(wait.fault)
         options = [(after, tick) for after, tick in moments(wait, history, keep) if tick > frontier]
@@ -172,6 +154,27 @@ def variations(
         for after, tick in options:
             if not (pruned and changes_nothing(wait, after, tick, history)):
                 yield with_fault_at(plan, position, replace(wait.fault, after=after)), tick
+
+
+def _outages(fault: Fault, history: History, frontier: int) -> Iterator[Choice]:
+    """The fault for other numbers of tries, each with the tick at which its run parts from this one."""
+    tries = history.by_name.get(fault.target, ())
+    if fault.times == 1 and fault.after is None and len(tries) > fault.occurrence:
+        first, retry = tries[fault.occurrence - 1], tries[fault.occurrence]
+        if retry.tick > frontier:
+            yield (outage := replace(fault, times=OUTAGE)), retry.tick
+            # To hang changes the run from the first try on, so it is decided there.
+            if first.tick >= frontier and _could_hang(fault, first, history):
+                yield replace(outage, after=LAST), first.tick
+    if fault.times >= OUTAGE and (row := _used_up(fault, history)) and row[-1].tick > frontier:
+        yield replace(fault, times=len(row) - 1, lasting=None), row[-1].tick
+    if fault.times == OUTAGE and not fault.lasting and history.restarts:
+        # The outage may be over by the time that the saga is back.
+        crash = next((tick for tick, _, crashed in history.restarts if crashed), 0)
+        struck = [call for call in tries if call.fault == fault]
+        before = sum(call.tick < crash for call in struck)
+        if 1 < before < len(struck) and struck[before].tick > frontier:
+            yield replace(fault, times=before), struck[before].tick
 
 
 def _used_up(outage: Fault, history: History) -> list[Call]:

@@ -21,12 +21,13 @@ Tried = Collection[tuple[str, str]]
 """Each call that a search has struck, with the kind of fault."""
 
 
-def complexity(plan: Plan) -> tuple[int, int, int]:
+def complexity(plan: Plan) -> tuple[int, ...]:
     """Of two plans for one cause, the one that is easier to read has less."""
     return (
         len(faults_in(plan)),
         len(plan),
         sum(sum(map(bool, (f.times != 1, f.after is not None, f.form, f.lasting, f.wait))) for f in plan),
+        sum(fault.times for fault in plan),
     )
 
 

@@ -68,8 +68,8 @@ def test_a_late_call_is_tried_only_among_the_calls_of_its_own_participant():
 
 def test_a_call_that_an_outage_strikes_gets_no_second_fault():
     harness = saga(lambda order, a: tried(a.do, 3), Step("a.do", kind="pivot"))
-    # No fault; the first try fails, once or for good; it fails once and so does the second, once or for good.
-    assert harness.explore(faults=["error"]).runs == 5
+    # No fault; the first try fails once, twice or for good; it fails once and so does the second, once or for good.
+    assert harness.explore(faults=["error"]).runs == 6
 
 
 def test_a_saga_that_is_wrong_with_no_fault_is_searched_no_further():

@@ -76,7 +76,7 @@ def test_a_bug_that_needs_one_step_and_one_undo_in_particular_is_found(failed, n
 
 @pytest.mark.parametrize("seed", [12, 102, 131])
 def test_a_sample_shows_the_causes_in_a_random_mutant(seed):
-    comparison = compare(seed, max_runs=1000)
+    comparison = compare(seed, max_runs=1500)
     assert comparison.sampled.runs < comparison.whole.runs
     assert comparison.grade == "the same causes"
 
