@@ -129,10 +129,10 @@ def row_of(plan):
     if not plan:
         return REST
     if any(fault.lasting for fault in plan):
-        return "an outage of 1,001 tries"
+        return "an outage of a month"
     fault = plan[-1]
     if fault.times > 1:
-        return "an outage of 25 tries"
+        return "a shorter outage"
     return f"{fault.kind}, {fault.form}" if fault.form else fault.kind
 
 

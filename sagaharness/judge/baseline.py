@@ -7,6 +7,7 @@ from sagaharness.judge.escalation import escalations
 from sagaharness.judge.evidence import Baseline
 from sagaharness.judge.ledger import Ledger
 from sagaharness.judge.outcome import Outcome
+from sagaharness.judge.serial_orders import is_serial
 from sagaharness.judge.violation import Unknown
 
 
@@ -26,7 +27,8 @@ def as_baseline(ledger: Ledger, outcomes: Sequence[Outcome]) -> Baseline:
         for item, ticks in escalations(outcome.instance, ledger).items():
             items[outcome.instance, item] = 0 if outcome.excused else len(ticks)
     committed = frozenset(outcome.instance for outcome in outcomes if outcome.committed)
-    return Baseline(ledger.history, standing, committed, items, shown)
+    history = ledger.history
+    return Baseline(history, standing, committed, items, shown, history.may_race and is_serial(history))
 
 
 def unusual_two_way_calls(ledger: Ledger) -> Iterator[Unknown]:

@@ -26,6 +26,8 @@ class Baseline:
     """For each instance and item, how many effects or escalations there are."""
     shown: Mapping[Hashable, bool]
     """By action, by item and by `(undo,)`, whether the effects always change a `state`, or never do."""
+    is_serial: bool = False
+    """Whether its instances could have raced, and came one after another."""
 
 
 class Rerun(NamedTuple):

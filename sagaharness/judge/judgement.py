@@ -12,6 +12,7 @@ from sagaharness.judge.liveness import stuck, unhandled
 from sagaharness.judge.outcome import Outcome
 from sagaharness.judge.races import Serializability
 from sagaharness.judge.repeats import late_copies, repeated_actions, repeated_undos, spent_keys, swallowed
+from sagaharness.judge.serial_orders import is_serial
 from sagaharness.judge.strays import doubtful_undos, misdirected, settle_sums
 from sagaharness.judge.symmetry import after_pivot, by_another_instance, out_of_order
 from sagaharness.judge.violation import Unknown, Violation
@@ -66,7 +67,7 @@ def judge(history: History, graph: Graph | None, evidence: Evidence) -> Judgemen
         ):
             found.append(each) if isinstance(each, Violation) else judgement.unknowns.append(each)
         # Any other violation says more. But what an overwritten instance left standing is only the race's doing.
-        if races and not (history.endless or history.waiting or races.is_serial()):
+        if races and not (history.endless or history.waiting or is_serial(history)):
             race = races.violation() if all(map(races.accounts_for, found)) else None
             if isinstance(race, Violation):
                 found[:], judgement.unknowns = [race], []
@@ -87,7 +88,7 @@ def _compensation_faults(
     ledger: Ledger, outcomes: Sequence[Outcome], races: Serializability | None
 ) -> Iterator[Violation | Unknown]:
     unaccounted = residues(ledger, outcomes)
-    if races and unaccounted and not races.is_serial():
+    if races and unaccounted and not is_serial(ledger.history):
         # Changes that overwrite one another do not add up.
         unaccounted = {name: rest for name, rest in unaccounted.items() if not races.ends_as_if_alone(str(name))}
     yield from repeated_actions(ledger, unaccounted)

@@ -42,13 +42,17 @@ class Serializability:
         call = violation.call or violation.other
         return violation.kind == "incomplete" and call is not None and call.instance in self.overwritten
 
-    def is_serial(self) -> bool:
-        """Whether the run is itself one instance after another, on one replica."""
-        return not (self.history.instances_overlap or self.orders.has_rival_events or self.history.is_spread)
-
     def violation(self) -> Violation | Unknown | None:
         if not self.committed:
             return None
+        usual = self.ledger.baseline
+        if (
+            usual
+            and usual.is_serial
+            and usual.committed == self.committed
+            and usual.history.final == self.history.final
+        ):
+            return self._mix_up()
         keys = self._keys()
         unlike: list[tuple[bool, str]] = []
         for serial in self._serial_runs():

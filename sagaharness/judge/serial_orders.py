@@ -22,6 +22,11 @@ def serial_orders(history: History) -> "SerialOrders":
     )
 
 
+def is_serial(history: History) -> bool:
+    """Whether the run is itself one instance after another, on one replica."""
+    return not (history.instances_overlap or serial_orders(history).has_rival_events or history.is_spread)
+
+
 class SerialOrders:
     def __init__(self, is_wait: Sequence[bool], owners: ByPosition, groups: ByPosition) -> None:
         self.is_wait, self.owners, self.groups = is_wait, dict(owners), dict(groups)

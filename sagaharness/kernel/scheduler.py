@@ -221,7 +221,7 @@ class Scheduler:
                 choice = runnable[self.policy.pick(runnable)] if runnable[1:] else next(iter(runnable), None)
             elif self.ready:
                 return self.ready.popleft()
-            elif self._has_queued():
+            elif not self.timers or self._has_queued():
                 choice = next(self._runnable(), None)
             elif timer := self.due_timer():
                 self.fire(timer)
@@ -254,10 +254,11 @@ class Scheduler:
             if first and first.last and not queue.urgent:
                 yield first.process, first, self.timers, 0
                 first = None
-            for position, item in enumerate(queue.items) if queue.items else ():
-                if queue.is_open and not queue.is_open(item):
-                    break
-                yield queue.process, item, queue, position
+            if queue.items:
+                for position, item in enumerate(queue.items):
+                    if queue.is_open and not queue.is_open(item):
+                        break
+                    yield queue.process, item, queue, position
         if first:
             yield first.process, first, self.timers, 0
         if timer:

@@ -65,7 +65,7 @@ class Pauses:
         return not self.scheduler.due_timer()
 
     def _is_quiet(self, _: Held) -> bool:
-        return not (self.waiting or self.scheduler.due_timer())
+        return not (self.waiting or (self.scheduler.timers and self.scheduler.due_timer()))
 
     # Where a pause can begin
 
@@ -112,8 +112,11 @@ class Pauses:
         return held is not None
 
     def _arrive(self, name: str, instance: int, at: Call | Delivery, host: Host | None, is_busy: bool) -> Held | None:
-        to_come, instances = self.injector.pauses, self.instances.all
         everyones, own = self._count(name, instance)
+        if not (to_come := self.injector.pauses):  # No search adds a pause before those that the plan has.
+            self.history.pause_points.append(self._point(at, instance, everyones, own, is_busy))
+            return None
+        instances = self.instances.all
         for fault in to_come:
             count = everyones if fault.instance is None else own
             if count < fault.occurrence or fault.target != name or not fault.covers(count):
@@ -122,8 +125,6 @@ class Pauses:
                 if not fault.covers(count + 1):
                     to_come.remove(fault)
                 return self._begin(fault, self._point(at, instance, everyones, own, is_busy), host)
-        if not to_come:  # No search adds a pause before those that the plan has.
-            self.history.pause_points.append(self._point(at, instance, everyones, own, is_busy))
         return None
 
     def _point(self, at: Call | Delivery, instance: int, everyones: int, own: int, is_busy: bool) -> PausePoint:
