@@ -43,7 +43,7 @@ def residues(ledger: Ledger, outcomes: Sequence[Outcome]) -> Residues:
 def _may_stand(landing: Landing, ledger: Ledger, outcome: Outcome) -> bool:
     if (role := landing.call.endpoint.role) != "action":
         return role == "escalation" or (role == "read" and outcome.goes_forward)
-    effects = ledger.by_call[landing.call]
+    effects = ledger.by_call.get(landing.call, ())
     return any(landing in each.landings for each in effects if not (each.undone or each in outcome.unwanted))
 
 

@@ -88,6 +88,8 @@ class Ledger:
 
     def _act(self, landing: Landing) -> None:
         call = landing.call
+        if landing.states and not (landing.accepted or call.is_partial) and self._lets_lapse(landing):
+            return
         earlier = self.by_action.setdefault((call.instance, call.name), [])
         may_go_on = earlier and (not landing.states or earlier[0].step.partly)
         if may_go_on and (effect := self._begun(call, earlier) if landing.states else self._echoed(call, earlier)):
@@ -99,6 +101,16 @@ class Ledger:
         else:
             return
         self.by_call.setdefault(call, []).append(effect)
+
+    def _lets_lapse(self, refusal: Landing) -> bool:
+        """Whether all that it changed was to drop an earlier effect, as a fake does when it finds a hold expired."""
+        call, change = refusal.call, net_change([refusal], self.history)
+        for effect in self.by_instance.get(call.instance, ()):
+            is_there = effect.states and effect.call.endpoint.participant == call.endpoint.participant
+            if is_there and not effect.undone and {part: -by for part, by in effect.remaining.items()} == change:
+                effect.undone, effect.remaining = refusal.tick, {}
+                return True
+        return False
 
     def _begun(self, call: Call, earlier: list[Effect]) -> Effect | None:
         """The partial effect that this try carries on. If it does some of that again, the `state` will show it."""

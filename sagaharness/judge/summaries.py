@@ -24,7 +24,8 @@ def summary_of(ledger: Ledger, committed: set[int]) -> Summary:
     steps = {key_of(at, history): Counter(call.name for call in calls if call.instance == at) for at in committed}
     answers: dict[tuple[Hashable, str], set[Hashable]] = {}
     for call in history.calls:
-        answers.setdefault((key_of(call.instance, history), call.name), set()).update(references(call.result))
+        told = answers.setdefault((key_of(call.instance, history), call.name), set())
+        told.update(references(call.result), [("refusal",)] if call.seen == "failed" else [])
     sent: dict[tuple[Hashable, str, str], set[Hashable]] = {}
     for call, key, name, value in _arguments(ledger):
         sent.setdefault((key, call.name, name), set()).add(value)

@@ -36,7 +36,7 @@ MESSAGES = {
     "never_stops": "the saga never stops",
     "could_not_all_commit": "{detail} committed, which no order of the events, one after another, allows",
     "other_state": "the state of {detail} is not what any order of the events, one after another, would leave",
-    "anothers_value": "{call} has, as its {detail}, a value from the event of another instance",
+    "anothers_value": "{call} has the `{detail}` of another instance",
     "expected": "{detail}",
 }
 UNNAMED = ("dict", "list", "tuple")

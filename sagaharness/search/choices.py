@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby, takewhile
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sagaharness.model.arguments import item_of, references
@@ -22,6 +23,7 @@ from sagaharness.model.messages import name_of
 from sagaharness.model.values import hashable, one_or_many
 from sagaharness.search.pruning import changes_nothing
 
+INSTANT = 0.001
 ALIKE = 4
 """Where a long row of like calls or timers is sampled, so many of the first are tried, and the last."""
 
@@ -166,8 +168,10 @@ def _outages(fault: Fault, history: History, frontier: int) -> Iterator[Choice]:
             # To hang changes the run from the first try on, so it is decided there.
             if first.tick >= frontier and _could_hang(fault, first, history):
                 yield replace(outage, after=LAST), first.tick
-    if fault.times >= OUTAGE and (row := _used_up(fault, history)) and row[-1].tick > frontier:
-        yield replace(fault, times=len(row) - 1, lasting=None), row[-1].tick
+    for call in _tries_that_may_work(fault, history) if fault.times >= OUTAGE else ():
+        if call.tick > frontier:
+            failed = sum(each.fault == fault for each in tries[: call.occurrence - 1])
+            yield replace(fault, times=failed, lasting=None), call.tick
     if fault.times == OUTAGE and not fault.lasting and history.restarts:
         # The outage may be over by the time that the saga is back.
         crash = next((tick for tick, _, crashed in history.restarts if crashed), 0)
@@ -177,19 +181,26 @@ def _outages(fault: Fault, history: History, frontier: int) -> Iterator[Choice]:
             yield replace(fault, times=before), struck[before].tick
 
 
-def _used_up(outage: Fault, history: History) -> list[Call]:
-    """The tries after which the saga gave up, if it could go another way should the last of them work."""
+def _tries_that_may_work(outage: Fault, history: History) -> Iterator[Call]:
+    """Where the saga could go another way if the outage ended: as it changes course, and as it gives up."""
     calls = history.by_name.get(outage.target, [])
     if len(struck := [call for call in calls if call.fault == outage]) < 3:
-        return []
+        return
     first = struck[0]
     # An undo's last try is taken for a success or a failure, as in other plans. Only its time can be new.
     if first.endpoint.role == "undo" and not (history.reads_clock and struck[-1].micros > first.micros):
-        return []
+        return
     tries = [call for call in calls[first.occurrence - 1 :] if call.instance == first.instance]
-    if len(row := list(takewhile(lambda call: item_of(call) == item_of(first), tries))) == 1:
-        row = tries  # Each has its own number, or time.
-    return row if row[-1].fault == outage and 3 <= len(row) <= outage.times and len(row) != OUTAGE + 1 else []
+    if len(tries) < 3:
+        return
+    ends = {len(tries) - 1}
+    for mark in item_of, attrgetter("stack"):
+        change = next((at for at in range(2, len(tries)) if mark(tries[at]) != mark(tries[at - 1])), 0)
+        if change > 2 or mark(first) == mark(tries[1]):  # Else each try may have its own number.
+            ends |= {change - 1, change}
+    for at in sorted(ends):
+        if 1 < at < outage.times and at != OUTAGE and tries[at].fault == outage:
+            yield tries[at]
 
 
 def _could_hang(fault: Fault, call: Call, history: History) -> bool:
@@ -222,6 +233,9 @@ def moments(wait: Wait, history: History, keep: KeepTimings = ends_of_rows) -> l
             if event.origin == "outside":
                 count = counts[event.name] = counts.get(event.name, 0) + 1
                 if wait.start < event.arrived < end and event.name not in history.by_name:
+                    if (seconds := (event.micros - wait.micros) / 1e6) > INSTANT:
+                        # So that the event finds the saga in whatever wait follows the reply.
+                        found.append(Timing(round(seconds - INSTANT, 6), event.arrived - 1, id(event)))
                     found.append(Timing(_nth(event.name, count), event.tick, id(event)))
         last = wait.micros
         for tick, micros, delay in history.alarms:

@@ -8,10 +8,9 @@ from sagaharness.model.call import Call
 from sagaharness.model.fault import Plan
 from sagaharness.model.finding import Question
 from sagaharness.model.history import History
+from sagaharness.search.choices import INSTANT
 from sagaharness.search.durations import DAY, HOUR
 from sagaharness.search.runner import Runner
-
-INSTANT = 0.001
 
 
 def key_that_changes(runner: Runner, plan: Plan, history: History) -> Question | None:

@@ -23,6 +23,8 @@ ROUND = (
 )
 DELAYS = tuple(seconds + 1.0 for seconds in ROUND)
 """Each is just past a time after which things commonly expire."""
+TIMEOUT = MINUTE + 1.0
+"""How long a client is taken to wait for a reply that never comes."""
 
 
 class Probe(NamedTuple):
@@ -84,6 +86,16 @@ class LongOutages:
             self._probes[key] = Probe(bool(judgement.violations) or not is_same, len(struck), is_one_request)
             self._seconds += perf_counter() - began
         return self._probes[key]
+
+
+def lateness(fault: Fault, history: History, longest: float) -> float:
+    """How late a failure, a crash or an event's copy is also to come, where no timer gives a moment. 0 for never."""
+    if any(event.fault == fault for event in history.deliveries):
+        return longest
+    call = next((call for call in history.calls if call.fault == fault), None)
+    if call is None or call.contested or call.endpoint.role == "store" or fault.after is not None or fault.form:
+        return 0
+    return {"error": longest, "crash_after": longest, "lost_reply": min(TIMEOUT, longest)}.get(fault.kind, 0)
 
 
 def before_deadline(fault: Fault, history: History, longest: float) -> float:

@@ -14,13 +14,13 @@ from sagaharness.search.budget import Budget, OutOfBudget
 from sagaharness.search.choices import Choice, Scope, Timing, ends_of_rows, in_waits, new_faults, thinned, variations
 from sagaharness.search.clock_keys import key_that_changes
 from sagaharness.search.determinism import not_deterministic
-from sagaharness.search.durations import DAY, DELAYS, LongOutages, before_deadline
+from sagaharness.search.durations import DAY, DELAYS, LongOutages, before_deadline, lateness
 from sagaharness.search.interleavings import Interleavings, outline
 from sagaharness.search.pause_points import without_repeats
 from sagaharness.search.runner import Runner
 from sagaharness.search.sampling import Likeness, Share, likeness_of, shared_out, ticks_at
+from sagaharness.search.shared_data import shares_data
 from sagaharness.search.tally import Tally
-from sagaharness.search.trials import fakes_share
 
 ROOT_SHARE = 8
 """The run with no fault is cut into branches of this many first faults, so that one level can be spread too."""
@@ -166,7 +166,7 @@ class Expansion:
             first = first or history
             if passed:
                 todo += reversed(self._follow(plan, history, frontier, tick))
-        if first and first.reads_clock:
+        if first and (first.reads_clock or self.history.reads_clock):
             self._vary_time(fault, tick, first)
 
     def _vary_time(self, fault: Fault, tick: int, history: History) -> None:
@@ -177,8 +177,10 @@ class Expansion:
             self._crash_in_last_wait(fault, tick)
         if fault.kind in ("lost_reply", "crash_after") and (fault.form, fault.after) == (None, None):
             self._send_again_tomorrow(fault, tick, history)
-        if any(event.fault == fault for event in history.deliveries):
-            self._run((*self.plan, replace(fault, after=self.expander.scope.longest_delay)), fault, tick)
+        if after := lateness(fault, history, self.expander.scope.longest_delay):
+            self._run((*self.plan, replace(fault, after=after)), fault, tick)
+        if fault.kind == "duplicate" and any(call.fault == fault for call in history.calls):
+            self.tally.bounds.add("second copies of a call that arrive at once")
 
     def _send_again_tomorrow(self, fault: Fault, tick: int, history: History) -> None:
         """Only a key that is known to change gets so long a delay, and the saga's own deadline may cut that short."""
@@ -197,7 +199,7 @@ class Expansion:
         """Run the plan in other orders. Give those that make a call which no other does, for faults to be tried on."""
         recipe = self.expander.runner.recipe
         # An invariant may look at anything, such as the order of the calls.
-        share, reduces = cache(partial(fakes_share, self.expander.runner, self.plan)), not recipe.invariants
+        share, reduces = cache(partial(shares_data, self.expander.runner, self.plan)), not recipe.invariants
         orders = Interleavings(recipe, self._count, self._points, share, self.level.max_pauses, reduces=reduces)
         orders.search(self.plan, self.history)
         return [] if self.level.is_last else [Branch(*each) for each in orders.with_new_calls]
@@ -210,7 +212,8 @@ class Expansion:
 
     def _count(self, plan: Plan) -> Judgement:
         self.budget.check(self.tally.runs)
-        judgement = self.expander.runner.run(plan, known=self.known, stacks=self.level.leads_to_pairs, waits=False)
+        stacks = self.level.leads_to_pairs or plan[-1].times > 1
+        judgement = self.expander.runner.run(plan, known=self.known, stacks=stacks, waits=False)
         self.tally.count(plan, judgement)
         self.known.update(judgement.causes)
         return judgement

@@ -2,7 +2,7 @@
 
 The reduction learns from runs. A participant answers by what it has been sent, so an order need not be run if each
 participant has already had its calls in that order, and gave the same answers and ended in the same state. Such an
-order is still followed to those that a further pause makes of it. None of that holds for participants that share data.
+order is still followed to those that a further pause makes of it. None of that holds where data is shared.
 """
 
 from bisect import bisect
@@ -66,12 +66,12 @@ class Interleavings:
         recipe: Recipe,
         run: Callable[[Plan], Judgement],
         keep: KeepPoints,
-        fakes_share: Callable[[], bool],
+        shares_data: Callable[[], bool],
         max_pauses: int,
         *,
         reduces: bool,
     ) -> None:
-        self.fakes_share = fakes_share
+        self.shares_data = shares_data
         self.recipe, self.run, self.keep, self.max_pauses, self.reduces = recipe, run, keep, max_pauses, reduces
         self.with_new_calls: list[tuple[Plan, int, int]] = []
         """Each plan that led to a call which none before it did, with the tick before that call, and its last tick."""
@@ -92,12 +92,12 @@ class Interleavings:
         self._todo += [((*plan, pause), None) for pause in sticky_pauses(history)]
         while self._todo:
             plan, forecast = self._todo.popleft()
-            # The saga's own memory is not watched, so with no fault each single pause is run.
+            # Not all of the saga's memory can be watched, so with no fault each single pause is run.
             if forecast and len(plan) > 1:
                 marks = list(chain.from_iterable(map(_landings, forecast.segments)))
-                if tuple(map(_request, marks)) in self._request_orders:
+                if tuple(map(_request, marks)) in self._request_orders and not self.shares_data():
                     continue  # Its pause only takes back an earlier one.
-                if self._is_known(marks, forecast.final) and not self.fakes_share():
+                if self._is_known(marks, forecast.final) and not self.shares_data():
                     self._queue_forecasts(plan, forecast)
                     continue
             if not (judgement := self.run(plan)).violations and plan[-1] in judgement.history.fired:

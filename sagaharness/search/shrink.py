@@ -149,6 +149,8 @@ def _neighbours(plan: Plan, history: History, tried: Tried) -> Iterator[tuple[st
         untimed: replace(last, after=None),
         f"If {target} {usually}": replace(last, form=None),
     }
+    if last.does.is_delay and isinstance(last.after, float):
+        del milder[untimed]  # That hold may let no time pass, so it would read as a longer delay that is safe.
     if last.does.caller == "timeout":
         milder[f"If {target} never arrives"] = replace(last, kind="lost_request", after=None, form=None)
         milder[f"If {target} is refused"] = replace(last, kind="error", after=None, form=None)

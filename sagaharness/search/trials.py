@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-from sagaharness.introspection.user_data import Checkpoint
 from sagaharness.judge.evidence import Rerun
 from sagaharness.model.fault import Plan
 from sagaharness.model.history import History
@@ -14,7 +13,6 @@ from sagaharness.search.reruns import rerun_of
 from sagaharness.search.runner import Runner
 from sagaharness.search.shared_records import unsaved_changes
 from sagaharness.search.tally import Tally
-from sagaharness.world.routes import STORE
 from sagaharness.world.simulation import Simulation
 
 
@@ -44,22 +42,3 @@ def trial_runs(runner: Runner, scope: Scope, max_faults: int) -> Tally:
         for question in unsaved_changes(runner, scope, max_faults, probes, sent_unsaved):
             tally.ask([question], question.plan)
     return tally
-
-
-def fakes_share(runner: Runner, plan: Plan) -> bool:
-    """Whether, under this plan, a call to one participant may change what another answers."""
-    recipe, common = runner.recipe, list[Checkpoint]()
-    databases = {name for name, driver in recipe.routes.drivers.items() if driver} | ({STORE} & recipe.cast.keys())
-    if len(databases) > 1:
-        return True
-
-    def play(simulation: Simulation) -> None:
-        simulation.assemble()
-        reaches = (Checkpoint([fake, recipe.cast[name].state]) for name, fake in simulation.participants.items())
-        common.append(Checkpoint.in_common(reaches))
-        runner.play(simulation, plan)
-
-    rerun_of(recipe, Rerun(), play)
-    if recipe.memory:
-        recipe.memory.restore()
-    return common[0].restore()

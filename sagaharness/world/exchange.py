@@ -42,6 +42,8 @@ class Exchange:
         self._tries: dict[Hashable, list[Call]] = {}
         self._next_stack_check = UNCHECKED_CALLS
         self.notes_stacks = False
+        self.expects_event = False
+        """Whether the test will let time pass and then send an event, which could overtake a slow answer."""
         self.automatic = False
         """Whether calls are answered as they come, or one by one when the test says so."""
 
@@ -210,7 +212,7 @@ class Exchange:
     def answer(self, call: Call) -> None:
         if self.waiting or self.prompt:
             call.contested = call.concurrent = True
-        elif self.injector.holds or (self.scheduler.timers and self.scheduler.next_timer()):
+        elif self.injector.holds or self.expects_event or (self.scheduler.timers and self.scheduler.next_timer()):
             call.contested = True
         if call.fault and self._is_idle(call.fault, call):
             call.fault = None

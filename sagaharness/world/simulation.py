@@ -265,6 +265,7 @@ class Simulation(World):
                         break
                 elif script and not (self.in_flight and self._skip_to_timer()):
                     event = script.popleft()
+                    exchange.expects_event = len(script) > 1 and isinstance(script[0], timedelta)
                     self.pass_time(event) if isinstance(event, timedelta) else self.send(event)
                 elif (until_idle and not self._waiting) or not (
                     script or self._skip_to_timer() or self._release() or self._wake_hosts()

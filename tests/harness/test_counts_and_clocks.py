@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -198,3 +198,127 @@ def test_a_sample_pairs_the_item_that_has_the_largest_number():
     report = harness.explore(faults="error", raises=False)
     assert "pairs" in report.sampled
     assert (Fault.error("depot.hold", occurrence=31), Fault.error("pay.do")) in [each.plan for each in report.findings]
+
+
+@pytest.mark.parametrize("changes", ["its arguments", "its line"])
+def test_the_try_at_which_the_saga_changes_course_may_work(changes):
+    def place(order, stock, pay):
+        stock.do(order)
+        for attempt in range(10):
+            with suppress(TimeoutError):
+                if attempt == 3 and changes == "its line":
+                    pay.do(order)
+                else:
+                    pay.do(order, key="spare" if attempt == 3 else None)
+                if attempt != 3:
+                    return None
+                break
+        return stock.undo(order)
+
+    assert plans(shop(place), "lost_request", targets="pay") == [(Fault.lost_request("pay.do", times=3),)]
+
+
+@pytest.mark.parametrize(("kind", "after"), [("error", 31), ("lost_reply", 61)])
+def test_a_failure_may_take_time(kind, after):
+    def place(order, stock, pay):
+        stock.do(order)
+        deadline = time.time() + 30
+        try:
+            pay.do(order)
+        except (Refused, TimeoutError):
+            if time.time() < deadline:
+                pay.undo(order)
+                stock.undo(order)
+
+    graph = CompensationGraph(Step("stock.do", undo="stock.undo"), Step("pay.do", undo="pay.undo", fails_with=Refused))
+    harness = SagaHarness(start=place, graph=graph, events=["o1"])
+    assert plans(harness, kind, targets="pay.do")[0] == (Fault(kind, "pay.do", after=float(after)),)
+    assert not plans(harness, kind, targets="pay.do", max_delay=20)
+
+
+def test_a_process_may_be_down_for_long_in_a_rollback():
+    class Checkout:
+        def __init__(self, stock, pay, store):
+            self.stock, self.pay, self.store = stock, pay, store
+
+        def place(self, order):
+            self.stock.do(order=order)
+            try:
+                self.pay.do(order=order)
+            except Refused:
+                self.store[order] = time.time()
+                self.recover()
+
+        def recover(self):
+            for order in [order for order, at in self.store.items() if time.time() - at < HOUR]:
+                self.pay.undo(order=order)
+                self.stock.undo(order=order)
+
+    graph = CompensationGraph(Step("stock.do", undo="stock.undo"), Step("pay.do", undo="pay.undo", fails_with=Refused))
+    options = {
+        "graph": graph,
+        "participants": dict.fromkeys(["stock", "pay"], Participant(Service, state=lambda fake: fake.live)),
+    }
+    harness = SagaHarness(Checkout, start="place", recover="recover", store=dict, events=["o1"], **options)
+    found = plans(harness, ["error", "crash_after"], targets=["pay.do", "pay.undo"])
+    assert (Fault.error("pay.do"), Fault.crash_after("pay.undo", after=HOUR + 1)) in found
+
+
+def test_a_reply_may_come_just_before_a_later_event():
+    class Booking:
+        state = "new"
+
+        def __init__(self, bus):
+            self.bus = bus
+
+        def handle(self, event):
+            match self.state, event:
+                case "new", "Placed":
+                    self.state = "holding"
+                    return "Hold"
+                case "holding", "Held":
+                    self.state = "settling"
+                    self.bus.schedule(MINUTE, "Settled")
+                case "settling", "Settled":
+                    self.state = "done"
+                    return "Charge"
+                case "holding" | "settling", "Cancel":
+                    was, self.state = self.state, "cancelled"
+                    return "Free" if was == "holding" else None
+            return None
+
+    graph = CompensationGraph(Step("Hold", undo="Free", returns="Held", fails_with=[]), Step("Charge", kind="pivot"))
+    harness = SagaHarness(Booking, graph=graph, events=["Placed", timedelta(minutes=5), "Cancel"])
+    assert (Fault.slow("Hold", after=299.999),) in plans(harness, "slow", max_faults=1)
+
+
+class Seats(Service):
+    def confirm(self, order):
+        if time.time() - self.at > 15 * MINUTE:
+            self.live.clear()
+            return "expired"
+        self.live[order] = "sold"
+        return "ok"
+
+
+@pytest.mark.parametrize("refunds", [True, False])
+def test_a_refusal_that_drops_an_expired_hold_is_no_effect(refunds):
+    def place(order, seats, pay):
+        seats.do(order)
+        pay.do(order)
+        if seats.confirm(order) != "ok":
+            if refunds:
+                pay.undo(order)
+            seats.undo(order)
+
+    steps = [Step(f"{name}.do", undo=f"{name}.undo") for name in ("seats", "pay")]
+    graph = CompensationGraph(*steps, Step("seats.confirm", kind="pivot", fails_with="expired"))
+    fakes = dict.fromkeys(["seats", "pay"], Participant(Seats, state=lambda fake: fake.live))
+    report = SagaHarness(start=place, graph=graph, participants=fakes).explore("o1", faults="slow", raises=False)
+    assert {(each.kind, each.step) for each in report.findings} == (set() if refunds else {("incomplete", "pay.do")})
+    assert "held until all else" not in str(report)
+
+
+def test_a_pass_says_that_no_copy_of_a_call_came_late():
+    report = shop(lambda order, stock, pay: (stock.do(order), pay.do(order))).explore(faults="duplicate")
+    assert "second copies of a call that arrive at once" in report.bounds

@@ -159,3 +159,41 @@ def test_a_pass_says_that_it_did_not_compare_the_store():
 def test_a_harness_that_is_left_open_ends_quietly():
     script = f"from {__name__} import *\nimport hypothesis.stateful\nh = shop(start=numbering)\nh.run()\nsys.kept = h"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stderr == b""
+
+
+class Undoing:
+    def __init__(self, stock, pay):
+        self.stock, self.pay = stock, pay
+
+    def place(self, order):
+        kept = self.memory()
+        kept[:] = [order]
+        self.stock.hold(order=order)
+        try:
+            self.pay.charge(order=order)
+        except KeyError:
+            for each in kept:
+                self.stock.free(order=each)
+        kept.clear()
+
+
+SHARED = []
+
+
+class OnTheObject(Undoing):
+    def memory(self):
+        return vars(self).setdefault("kept", [])
+
+
+class InAGlobal(Undoing):
+    def memory(self):
+        return SHARED
+
+
+@pytest.mark.parametrize(("saga", "replicas"), [(OnTheObject, 1), (InAGlobal, None)])
+def test_orders_that_stubs_cannot_tell_apart_are_run_where_instances_share_memory(saga, replicas):
+    charge = Step("pay.charge", kind="pivot", fails_with=KeyError)
+    graph = CompensationGraph(Step("stock.hold", undo="stock.free"), charge)
+    harness = SagaHarness(saga, start="place", graph=graph, replicas=replicas, events=[together("o1", "o2")])
+    report = harness.explore(faults="error", targets="pay", raises=False)
+    assert [fault.kind for fault in report.findings[0].plan] == ["error", "pause"]

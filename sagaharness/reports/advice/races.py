@@ -30,6 +30,8 @@ def race(run: FailedRun) -> Advice:
         text = "Each replica went by what it keeps in memory, which the other had outdated. Keep that in the store."
     else:
         text = "The work of two instances or replicas can come in this order. Make it safe, or take a lock."
+    if run.violation.rule == "other_state" and run.fault:
+        text += " If a step's values may depend on a failure, or on work that is later undone, give it varies=True."
     return run.about(call, "race", text)
 
 
