@@ -161,12 +161,14 @@ class Recipe:
             wiring.check_fakes(self.cast, self.commands, self.asked, world.participants)
             self.checked = True
 
+    def memory_of(self, world: World, *sagas: Any) -> ProcessMemory:
+        """What the saga's code, and these objects, hold now in a process."""
+        elsewhere = [*world.participants.values(), *((each.factory, each.state) for each in self.cast.values())]
+        return ProcessMemory([*self.runtime.code, *sagas], elsewhere, self.patched.values())
+
     def keep_memory(self, world: World) -> None:
         """A crash takes the saga's globals, and no replica sees another's."""
-        if self.memory is None:
-            elsewhere = [*world.participants.values(), *((each.factory, each.state) for each in self.cast.values())]
-            self.memory = ProcessMemory(self.runtime.code, elsewhere, self.patched.values())
-        memory = self.memory
+        memory = self.memory = self.memory or self.memory_of(world)
         world.cluster.on_death.append(lambda _: _ask_about_survivors(memory, world))
         if len(world.cluster.hosts) == 1:
             world.cluster.on_death.append(lambda _: memory.restore())

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from sagaharness.kernel.timers import SECOND
-from sagaharness.model.arguments import request_of
+from sagaharness.model.arguments import item_of, request_of
 from sagaharness.model.fault import LONG_OUTAGE, MONTH, Fault, Plan, with_fault_at
 from sagaharness.model.history import History
 from sagaharness.search.budget import Budget
@@ -95,6 +95,8 @@ def lateness(fault: Fault, history: History, longest: float) -> float:
     call = next((call for call in history.calls if call.fault == fault), None)
     if call is None or call.contested or call.endpoint.role == "store" or fault.after is not None or fault.form:
         return 0
+    if fault.kind == "error" and item_of(call) in map(item_of, history.by_name[call.name][call.occurrence :][:1]):
+        return 0  # It is retried, so an outage lets the time pass.
     return {"error": longest, "crash_after": longest, "lost_reply": min(TIMEOUT, longest)}.get(fault.kind, 0)
 
 

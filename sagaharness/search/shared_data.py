@@ -40,7 +40,7 @@ class _Trial:
         simulation.boot()
         is_crowded = recipe.replicas and recipe.replicas < len(self.runner.unfaulted.history.instances)
         sagas = [host.saga for host in simulation.cluster.hosts if is_crowded]
-        self.among_instances = Checkpoint([*recipe.runtime.code, *sagas]).without_caches()
+        self.among_instances = recipe.memory_of(simulation, *sagas).without_caches()
         self._land, simulation.exchange.land = simulation.exchange.land, self._watch_landing
         try:
             self.runner.play(simulation, ())

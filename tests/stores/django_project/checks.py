@@ -128,7 +128,7 @@ def test_an_async_saga(db):
     graph = CompensationGraph(Step("mail.send", kind="pivot"))
     harness = SagaHarness(start=start, recover=lambda: None, store=Database(), graph=graph)
     report = harness.explore("go", faults=["error"], max_faults=1)
-    assert (report.verdict, report.runs) == ("passed", 4)
+    assert (report.verdict, report.runs) == ("passed", 5)
 
 
 def test_the_orm_with_no_store_is_asked_about(db):
