@@ -71,9 +71,9 @@ def _strikes_the_largest(fault: Fault, history: History) -> bool:
     if not 1 < fault.occurrence <= len(calls):
         return False
     at, held = fault.occurrence - 1, cache(lambda position: numbers(calls[position].args))
+    others = [at - 1, *range(at + 1, len(calls)), *range(at - 1)]  # A neighbour nearly always settles it.
     return any(
-        all(held(other)[place : place + 1] <= [own] for other in range(at + 1, len(calls)))
-        and all(held(other)[place : place + 1] < [own] for other in range(at))
+        all((held(other)[place : place + 1], at) < ([own], other) for other in others)
         for place, own in enumerate(held(at))
     )
 
