@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 
+from sagaharness.model.fault import INSTANT
+
 EVERYDAY = (1.0, 5.0, 20.0, 45.0, 90.0, 400.0, 1200.0, 4000.0, 90_000.0)
 """From a second to a day, for deadlines that a saga keeps by reading the clock, which no timer gives away."""
-INSTANT = 0.001
 
 
 def durations_around(timeouts: Iterable[float]) -> tuple[float, ...]:

@@ -7,6 +7,12 @@ from sagaharness.model.history import History, Landing
 
 
 class Effect:
+    undo: Call | None = None
+    undone = 0
+    """The undo that took it back, and when."""
+    is_repeat = False
+    """Whether it stands beside an earlier effect of the same item, which the saga did not mean."""
+
     def __init__(self, landing: Landing, history: History) -> None:
         self.tick, _, call, _, self.states = landing
         self.call, self.step, self.history = call, call.step, history
@@ -18,26 +24,20 @@ class Effect:
         """When the saga first saw it succeed, or 0."""
         self.undos: list[Call] = []
         """Each that was sent for it since it was last asked for."""
-        self.was_undo_sent = False
-        """One that a crash kept from leaving does not count, so a recovery may still go forward."""
-        self.undo: Call | None = None
-        self.undone = 0
-        """The undo that took it back, and when."""
-        self.is_repeat = False
-        """Whether it stands beside an earlier effect of the same item, which the saga did not mean."""
 
     @property
     def calls(self) -> list[Call]:
         return [landing.call for landing in self.landings]
 
+    @property
+    def was_undo_sent(self) -> bool:
+        """One that a crash kept from leaving does not count, so a recovery may still go forward."""
+        return bool(self.undos) and any(not undo.fault or undo.fault.kind != "crash_before" for undo in self.undos)
+
     @cached_property
     def remaining(self) -> Change:
         """The part of its change that no undo has taken back."""
         return net_change(self.landings, self.history)
-
-    def note_undo(self, undo: Call) -> None:
-        self.undos.append(undo)
-        self.was_undo_sent |= not undo.fault or undo.fault.kind != "crash_before"
 
     def take_in(self, retry: Landing) -> None:
         if retry.states:

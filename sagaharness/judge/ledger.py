@@ -41,7 +41,7 @@ class Ledger:
             if aim.fits or (any(map(self.shows, aim.tries)) and not (undo.took_effect and undo in self.strays)):
                 for effect in self.effects_of(aim.tries):
                     if effect.landings[-1].call.tick < undo.tick and effect.call.tick < undo.tick:
-                        effect.note_undo(undo)
+                        effect.undos.append(undo)
 
     def is_usual(self, call: Call) -> bool:
         """Whether the run with no fault has an effect for this call's item."""

@@ -197,11 +197,11 @@ class Serializability:
 
 def _plans_in_turn(history: History) -> Iterator[Plan]:
     """The run's faults. An outage that struck several instances goes whole to the first, or to each for its tries."""
-    faults = [fault for fault in history.fired if not fault.is_pause]
-    yield tuple(map(history.by_instance, faults))
+    faults = {fault: history.by_instance(fault) for fault in history.fired if not fault.is_pause}
+    yield tuple(faults.values())
     whole, shared = list[Fault](), list[Fault]()
-    for fault in faults:
-        struck, first = [call for call in history.calls if call.fault == fault], history.by_instance(fault)
+    for fault, first in faults.items():
+        struck = [call for call in history.calls if call.fault == fault]
         if len(tries := Counter(call.instance for call in struck)) < 2:
             whole.append(first)
             shared.append(first)

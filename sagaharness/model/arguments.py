@@ -14,7 +14,6 @@ from sagaharness.model.values import ATOMS, SCALARS, comparable, hashable, is_ta
 
 COLLECTIONS = (list, tuple, set, frozenset)
 DEEPEST = 8
-NO_NAMES = frozenset[str]()
 
 Path = tuple[Any, ...]
 IsDrawn = Callable[[Any], bool]
@@ -34,7 +33,7 @@ def item_of(call: Call, is_drawn: IsDrawn = none_drawn) -> tuple[str, Any]:
     """What the call is about: its arguments without the key, the ignored ones and drawn values."""
     if is_drawn is none_drawn and call.item:
         return call.item
-    args, skipped = call.args, step.incidental if (step := call.endpoint.step) else NO_NAMES
+    args, skipped = call.args, _incidental(call)
     if is_drawn is not none_drawn:
         return call.name, _essence(comparable(args), skipped, is_drawn)
     is_plain = only_keys(map(type, args.values())) and skipped.isdisjoint(args)
@@ -46,6 +45,10 @@ def has_same_arguments(one: Call, other: Call) -> bool:
     """Whether they are equal atoms, or the very same objects."""
     pairs = zip(one.args.values(), other.args.values(), strict=False)
     return [*one.args] == [*other.args] and all(a is b or (type(a) is type(b) in ATOMS and a == b) for a, b in pairs)
+
+
+def _incidental(call: Call) -> frozenset[str]:
+    return call.endpoint.step.incidental if call.endpoint.step else frozenset()
 
 
 def request_of(call: Call) -> Hashable:
@@ -73,8 +76,7 @@ def _is_all_essence(table: list[dict[Any, Any]], skipped: Collection[str]) -> bo
 
 def differences(earlier: Call, later: Call, is_drawn: IsDrawn = none_drawn) -> dict[Path, tuple[Any, Any]]:
     """The same-named arguments, or fields of them, on which two calls disagree, each with both values."""
-    skipped = step.incidental if (step := earlier.endpoint.step) else NO_NAMES
-    found = _differing((), earlier.args, later.args, skipped, is_drawn)
+    found = _differing((), earlier.args, later.args, _incidental(earlier), is_drawn)
     # A command that is a dict says in one of its fields which command it is.
     return {path: pair for path, pair in found if (*map(name_of, pair),) != (earlier.name, later.name)}
 

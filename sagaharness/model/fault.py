@@ -20,6 +20,8 @@ OUTAGE = 25
 LONG_OUTAGE = 1001
 MONTH = 31 * 86_400.0
 """In tries and in seconds, more than any budget that a search must outlast."""
+INSTANT = 0.001
+"""In seconds, how far from a moment "just before" and "just after" are."""
 LAST = math.inf
 """As `after`: hold the outcome until all else has happened."""
 

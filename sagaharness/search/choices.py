@@ -16,14 +16,13 @@ from typing import Any, NamedTuple
 from sagaharness.model.arguments import item_of, references
 from sagaharness.model.call import Call
 from sagaharness.model.eligibility import why_not
-from sagaharness.model.fault import LAST, MONTH, OUTAGE, Fault, Moment, Plan, kinds_in, with_fault_at
+from sagaharness.model.fault import INSTANT, LAST, MONTH, OUTAGE, Fault, Moment, Plan, kinds_in, with_fault_at
 from sagaharness.model.fault_kinds import FAULTS, KINDS, OUTAGE_KINDS, FaultKind
 from sagaharness.model.history import History, Wait, WaitPoint
 from sagaharness.model.messages import name_of
 from sagaharness.model.values import hashable, one_or_many
 from sagaharness.search.pruning import changes_nothing
 
-INSTANT = 0.001
 ALIKE = 4
 """Where a long row of like calls or timers is sampled, so many of the first are tried, and the last."""
 

@@ -5,10 +5,9 @@ from datetime import timedelta
 
 from sagaharness.kernel.timers import SECOND
 from sagaharness.model.call import Call
-from sagaharness.model.fault import Plan
+from sagaharness.model.fault import INSTANT, Plan
 from sagaharness.model.finding import Question
 from sagaharness.model.history import History
-from sagaharness.search.choices import INSTANT
 from sagaharness.search.durations import DAY, HOUR
 from sagaharness.search.runner import Runner
 
