@@ -19,6 +19,7 @@ from sagaharness.reports.masking import MASK, mask_text, scalars_in, secrets_in,
 from sagaharness.reports.races import conflict_in, lane_of
 from sagaharness.reports.secret_text import is_secret_name
 from sagaharness.reports.wording import UNHEARD, UNNAMED, event_called
+from sagaharness.seams.web.messages import Reply
 
 LONGEST_TIMELINE = 2000
 """Of a longer run, a finding keeps the beginning and the end."""
@@ -226,15 +227,17 @@ class Narrator:
     def _answer(self, call: Call) -> str:
         """What the call returned, if that is data."""
         value = _returned(call)
+        alike = map(_returned, self.history.by_name[call.name][:MOST_COMPARED])
         if value is None:
-            return ""
+            # As from Redis's SET NX, it is an answer if another such call got one.
+            return "None" if call.took_effect and any(each is not None for each in alike) else ""
         if _fetches_a_secret(call):
             return MASK
-        if call.endpoint.participant and type(value).__module__.startswith("sagaharness.seams.web"):
+        if isinstance(value, Reply):
             return f"HTTP {value.status} {'' if value.json is None else self._data(value.json, ())}".strip()
         if not _is_data(value):
             return f"<{type(value).__name__}>"
-        return self._data(value, filter(_is_data, map(_returned, self.history.by_name[call.name][:MOST_COMPARED])))
+        return self._data(value, filter(_is_data, alike))
 
     def _data(self, value: Any, others: Iterable[Any]) -> str:
         if len(whole := self.show(value)) <= ANSWER_WIDTH:

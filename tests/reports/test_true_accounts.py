@@ -692,3 +692,32 @@ def test_a_note_on_a_step_with_the_name_of_a_secret_is_whole():
     report = saga(start, Step("card.auth", "card.void", varies=True)).explore(faults="error", raises=False)
     assert len(report.notes) == 2
     assert "masked" not in str(report)
+
+
+def test_none_is_shown_where_another_such_call_got_an_answer():
+    class Flags(set):
+        def set_once(self, name):
+            return None if name in self else (self.add(name), "OK")[1]
+
+    def start(order, a, b, store):
+        a.do()
+        store.set_once(order)
+        store.set_once(order)
+
+    harness = SagaHarness(start=start, graph=CompensationGraph(A, B), store=Flags)
+    harness.run("o1")
+    assert [entry.outcome for entry in harness.findings()[0].timeline[:3]] == ["ok", "ok: 'OK'", "ok: None"]
+
+
+def test_a_repeat_by_another_replica_is_no_retry():
+    def start(click, a, store):
+        if not store.get(click["order"]):
+            with suppress(TimeoutError):
+                a.do(click["order"])
+            store.update({click["order"]: True})
+
+    clicks = together({"order": "o1", "click": 1}, {"order": "o1", "click": 2})
+    harness = SagaHarness(start=start, graph=CompensationGraph(A), store=dict, replicas=2, correlate="order")
+    harness.inject(Fault.lost_reply("a.do", after=30))
+    harness.run(clicks)
+    assert harness.findings()[0].advice.startswith("Each of two replicas sent it.")

@@ -295,3 +295,14 @@ def test_a_run_that_first_imports_a_service_is_like_any_other():
     """In a new process, since moto imports each service once, on its first request."""
     child = subprocess.run([sys.executable, "-c", FIRST_USES], capture_output=True, text=True, check=False)
     assert child.returncode == 0, child.stderr
+
+
+def test_a_report_shows_what_aws_answered():
+    def saga(url):
+        hold(dynamodb := client("dynamodb", url))
+        dynamodb.get_item(TableName="holds", Key=KEY)
+        dynamodb.delete_item(TableName="holds", Key=KEY)
+
+    made = harness(saga, Fault.error(DELETE, times=2))
+    made.run()
+    assert made.findings()[0].timeline[1].outcome == "returned {'Item': {'id': {'S': 'o1'}}}"

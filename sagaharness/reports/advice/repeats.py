@@ -63,6 +63,8 @@ def _why_again(run: FailedRun, call: Call, first: Call | None) -> Advice:
     between = (each for each in run.history.deliveries if first.tick < each.tick < call.tick)
     if copy := next((each for each in between if run.history.is_repeat(each)), None):
         return Advice(f"It was sent again for the second copy of {event_called(copy.name)}. ", "second copy")
+    if first.replica != call.replica:
+        return Advice("Each of two replicas sent it. ", "replicas")
     if first.seen == "ok" and first.seen_tick < call.tick:
         return unprovoked
     return Advice("It was sent again for want of an answer. ", "retry")
