@@ -74,21 +74,20 @@ class Scheduler:
     """A job that blocks keeps its fiber, and the next job gets another."""
 
     hub: greenlet
-    monotonic_start = 1000.0
-    clock_reads = 0
-    drew = False
-    """Whether anything has read the run's clock or its randomness."""
     policy: Policy | None = None
-    queues: Sequence[JobQueue] = ()
-    on_switch: Callable[[Process], None] | None = None
-    """Told whose work is about to run."""
-    on_close: Sequence[Callable[[], Any]] = ()
-    """What the world does, sync or async, as the run ends."""
 
     def __init__(self, observer: Observer, *, seed: int, epoch: int, tracing: bool) -> None:
         self.observer, self.seed = observer, seed
         self.now, self.epoch = 0, epoch
         """Microseconds since the run began, and from 1970 to that beginning."""
+        self.monotonic_start, self.clock_reads = 1000.0, 0
+        self.drew = False
+        """Whether anything has read the run's clock or its randomness."""
+        self.queues: Sequence[JobQueue] = ()
+        self.on_switch: Callable[[Process], None] | None = None
+        """Told whose work is about to run."""
+        self.on_close: Sequence[Callable[[], Any]] = ()
+        """What the world does, sync or async, as the run ends."""
         self.tracing = tracing
         """Whether calls note their source line, which costs time and which only a report needs."""
         self.processes: list[Process] = []
@@ -265,7 +264,8 @@ class Scheduler:
             yield from ((each.process, each, self.timers, 0) for each in self.due_timers()[1:])
 
     def _run(self, *, choosing: bool) -> None:
-        # The collector would run strangers' finalizers on a fiber, where their waits and sleeps count as the run's.
+        # The collector would run strangers' finalizers and callbacks on a fiber, where their waits count as the run's.
+        # On CPython 3.11 it does so in mid-allocation, and one that then reads the clock can corrupt this object.
         collects, idle = gc.isenabled(), real_thread.idle_fibers
         try:
             gc.disable()

@@ -1,5 +1,6 @@
 """End what is left of a run, in silence. Nothing that the dead code tries has any effect."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Callable
@@ -28,7 +29,7 @@ def is_suspended(scheduler: Scheduler) -> bool:
 
 
 def unwind(scheduler: Scheduler, world: Process) -> None:
-    tracer = sys.gettrace()
+    tracer, collects = sys.gettrace(), gc.isenabled()
     failure, hook, sys.unraisablehook = scheduler.failure, sys.unraisablehook, lambda _: None
 
     def start_afresh(process: Process | None) -> None:
@@ -38,6 +39,7 @@ def unwind(scheduler: Scheduler, world: Process) -> None:
             sys.settrace(tracer)
 
     try:
+        gc.disable()  # As on any fiber.
         with warnings.catch_warnings(action="ignore"):
             for fiber, owner in list(scheduler.parked.items()):
                 start_afresh(owner)
@@ -58,6 +60,8 @@ def unwind(scheduler: Scheduler, world: Process) -> None:
     finally:
         start_afresh(None)
         scheduler.failure, sys.unraisablehook = failure, hook
+        if collects:
+            gc.enable()
 
 
 def _end(task: Task, loop: VirtualLoop) -> None:

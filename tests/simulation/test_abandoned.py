@@ -143,6 +143,21 @@ def test_a_crashed_saga_cleans_up_nothing_and_logs_nothing(caplog):
     assert harness.saga is None
 
 
+def test_the_collector_stays_off_dead_code():
+    """Hypothesis's callback reads the clock, which there could crash CPython 3.11."""
+    collects = []
+
+    def saga(order, stock):
+        try:
+            stock.reserve(order)
+        finally:
+            collects.append(gc.isenabled())
+
+    with shop(saga) as harness:
+        harness.advance()
+    assert (collects, gc.isenabled()) == ([False], True)
+
+
 def test_dead_code_may_import():
     def saga(order, stock):
         try:
