@@ -167,7 +167,7 @@ class SagaHarness:
         """Start a new run with this clock and seed. Faults armed for a run that has not begun carry over."""
         armed = self._run.plan if self._run and not self._run.moves else ()
         self.close()
-        self._run = SteppedRun(self.recipe.starting_at(now, seed))
+        self._run = SteppedRun(self.recipe.starting_at(now, seed), self.events)
         self.inject(*armed)
         return self._run
 
@@ -382,7 +382,7 @@ class SagaHarness:
     @property
     def current_run(self) -> SteppedRun:
         if self._run is None:
-            self._run = SteppedRun(self.recipe)
+            self._run = SteppedRun(self.recipe, self.events)
         return self._run
 
     @property
@@ -392,7 +392,7 @@ class SagaHarness:
 
     def _open(self) -> SteppedRun:
         if self._run is None or self._run.simulation.scheduler.closed:
-            self._run = SteppedRun(self.recipe)
+            self._run = SteppedRun(self.recipe, self.events)
         return self._run
 
 

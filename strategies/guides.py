@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sagaharness.model.fault import LAST, MONTH, OUTAGE, Fault, Plan
+from sagaharness.model.fault import LAST, LONG_OUTAGE, MONTH, OUTAGE, Fault, Plan
 from sagaharness.model.fault_kinds import OUTAGE_KINDS, FaultKind
 from sagaharness.model.graph import Graph
 from sagaharness.model.messages import name_of
@@ -37,17 +37,23 @@ class RunGuide:
         return (*state, fault)
 
     def faults(self, state: Plan) -> list[Fault]:
-        return list(self._openings(state).faults)
+        return [] if state and state[-1].times == LONG_OUTAGE else list(self._openings(state).faults)
 
     def pauses(self, state: Plan) -> list[Fault]:
         return list(self._openings(state).pauses) if self._openings(()).pauses else []
 
     def variants(self, state: Plan, fault: Fault) -> list[Fault]:
-        """The next fault as it is, and with other timings."""
-        openings = self._openings((*state, fault))
-        varied = [other[-1] for other in openings.variations if other[:-1] == state]
-        timed = durations_around(openings.timers) if openings.timers else ()
-        return [*[fault, *varied] * 3, *(replace(fault, after=seconds) for seconds in timed)]
+        """The next fault as it is, with other timings, and as outages of other lengths."""
+        openings, varied = self._openings((*state, fault)), self._varied(state, fault)
+        may_expire = openings.reads_clock and fault in self._openings(state).delays
+        timed = durations_around(openings.timers) if openings.timers or may_expire else ()
+        seldom = [replace(fault, after=seconds) for seconds in timed]
+        for outage in (each for each in varied if each.times == OUTAGE and each.after is None):
+            seldom += [*self._varied(state, outage), *_long_outages(fault, self.graph)]
+        return [*[fault, *varied] * 3, *seldom]
+
+    def _varied(self, state: Plan, fault: Fault) -> list[Fault]:
+        return [other[-1] for other in self._openings((*state, fault)).variations if other[:-1] == state]
 
 
 class StepsLeft(NamedTuple):
@@ -99,7 +105,14 @@ class GraphGuide:
             return [fault]
         # Only an outage gets past a saga's retries, and holding an error lets a parallel step commit first.
         held = [replace(fault, after=LAST)] if fault.kind == "error" else []
-        return [*[fault] * 3, *[replace(fault, times=OUTAGE)] * 3, replace(fault, times=OUTAGE, lasting=MONTH), *held]
+        return [*[fault, replace(fault, times=OUTAGE)] * 3, *_long_outages(fault, self.graph), *held]
+
+
+def _long_outages(fault: Fault, graph: Graph | None) -> Iterator[Fault]:
+    """A thousand tries are dear, so only an undo gets them, and only in the plainest ways."""
+    yield replace(fault, times=OUTAGE, lasting=MONTH)
+    if graph and fault.target in graph.by_undo and fault.kind != "lost_reply" and fault.form is None:
+        yield replace(fault, times=LONG_OUTAGE, lasting=MONTH)
 
 
 def _replies(step: Step) -> list[str]:

@@ -20,6 +20,8 @@ class Openings:
     """Each fault that could be added with a duration as its `after`."""
     timers: tuple[float, ...] = ()
     """The seconds after which the saga's timers fired while the last fault held something back."""
+    reads_clock: bool = False
+    """Whether time could matter with no timer waiting."""
     pauses: tuple[Fault, ...] = ()
     """Each pause that could be added, where instances or replicas race."""
 

@@ -45,7 +45,10 @@ class SagaMachine(RuleBasedStateMachine):
     @rule()
     def deliver(self) -> None:
         event = self.undelivered.popleft()
-        self._move(self.harness.advance_time if isinstance(event, timedelta) else self.harness.advance, event)
+        if isinstance(event, timedelta):
+            self._pass_time(event)
+        else:
+            self._move(self.harness.advance, event)
 
     @precondition(lambda self: self.harness.has_unanswered)
     @rule()
@@ -54,7 +57,7 @@ class SagaMachine(RuleBasedStateMachine):
 
     @rule(delay=st.runner().flatmap(lambda machine: machine._delays()))
     def let_time_pass(self, delay: timedelta) -> None:
-        self._move(self.harness.advance_time, delay)
+        self._pass_time(delay)
 
     @precondition(lambda self: not self.is_finished and len(self.plan) < self.max_faults and self._faults_ahead())
     @rule(fault=st.runner().flatmap(lambda machine: machine._next_fault()))
@@ -91,17 +94,37 @@ class SagaMachine(RuleBasedStateMachine):
         except Exception:
             self.handler_raised = True
 
+    def _pass_time(self, delay: timedelta) -> None:
+        """A call is answered meanwhile if it would wait for longer than `max_delay`."""
+        while (room := self._room()) < delay:
+            self._move(self.harness.advance_time, room)
+            delay -= room
+            if self.harness.has_unanswered:
+                self.answer()
+        self._move(self.harness.advance_time, delay)
+
+    def _room(self) -> timedelta:
+        harness, most = self.harness, self.harness.recipe.max_delay
+        may_wait = [] if most is None else [*harness.current_run.simulation.exchange.waiting, *harness.scheduled]
+        return min((each.at - harness.now + timedelta(seconds=most) for each in may_wait), default=timedelta.max)
+
     def _delays(self) -> st.SearchStrategy[timedelta]:
         return _knowledge(type(self))[1]
 
     def _faults_ahead(self) -> list[Fault]:
-        made = Counter(call.name for call in self.harness.calls)
+        history = self.harness.current_run.simulation.history
+        made = Counter([*(call.name for call in self.harness.calls), *(each.name for each in history.deliveries)])
         offered = _knowledge(type(self))[0].faults(self.plan)
         return [fault for fault in offered if fault.occurrence > made[fault.target]]
 
     def _next_fault(self) -> st.SearchStrategy[Fault]:
         guide, plan = _knowledge(type(self))[0], self.plan
-        return st.sampled_from(self._faults_ahead()).flatmap(lambda fault: st.sampled_from(guide.variants(plan, fault)))
+        by_target: dict[str, list[Fault]] = {}
+        for fault in self._faults_ahead():
+            by_target.setdefault(fault.target, []).append(fault)
+        # By target first, or an event, which has one fault to a call's many, would seldom get it.
+        faults = st.sampled_from(list(by_target.values())).flatmap(st.sampled_from)
+        return faults.flatmap(lambda fault: st.sampled_from(guide.variants(plan, fault)))
 
 
 @cache

@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any
+from typing import Any, cast
 
 from sagaharness.kernel.awaiting import is_awaitable, resolve, start_task, wait_for
 from sagaharness.kernel.killing import is_control_flow
@@ -134,8 +134,14 @@ class PlainHost(Host):
         return is_due
 
     def _take_back(self, lane: Lane) -> None:
-        if lane.current:
-            lane.inbox.put_back(lane.current)
+        """A broker gives the event to whichever replica is next, with all that one has in memory."""
+        if delivery := lane.current:
+            host = cast(PlainHost, self.world.cluster.host_for_retry(self))
+            if host is self:
+                lane.inbox.put_back(delivery)
+            else:
+                (theirs := host._lane_for(delivery)).inbox.put_back(replace(delivery, replica=host.replica))
+                host._open(theirs)
             lane.current = None
 
     def starts_instance(self, delivery: Delivery) -> bool:

@@ -96,6 +96,6 @@ def not_back(
         if all(part[:-1] in shared for part in residue):
             return Unknown("opaque_state", effect.call)
         if effect.undo and (unlike := ledger.aims[effect.undo].unlike):
-            return Violation("asymmetric", "other_arguments", effect.undo, effect.call, unlike)
+            return Violation("asymmetric", "other_arguments", effect.undo, effect.call, unlike, implies=("incomplete",))
         return Violation("incomplete", "undo_in_vain", effect.call, effect.undo)
     return Violation("incomplete", "changed_unseen", detail=participant)

@@ -123,7 +123,7 @@ def _one_for_each_cause(found: list[Violation]) -> list[Violation]:
     for violation in sorted(found, key=lambda each: PRECEDENCE.index(each.kind)):
         # What follows from a consequence follows from its cause.
         root = roots[violation] = next((roots[each] for each in roots if _explains(each, violation)), violation)
-        root.left = root.left or violation.left
+        root.left, root.implies = root.left or violation.left, (*root.implies, violation.kind, *violation.implies)
     return list(dict.fromkeys(roots.values()))
 
 

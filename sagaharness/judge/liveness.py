@@ -32,6 +32,8 @@ def _unanswered(instance: int, history: History, committed: bool, all_undone: bo
     """A command whose reply was lost, after which nothing woke the instance. Another's events do not."""
     own = (each.tick for each in history.deliveries if each.instance in (instance, None))
     woken = max([history.last_alarm, *own]) if history.instances[1:] else history.last_wake
+    if all_undone and any(pause.point.tick < woken < pause.end for pause in history.pauses):
+        return  # Its timeout came while the sender stalled.
     for call in reversed(history.calls):
         if call.tick < woken:
             break

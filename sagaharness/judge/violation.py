@@ -30,6 +30,8 @@ class Violation:
     left: Sequence[Call] = ()
     """The effects that should not be standing."""
     step: str | None = None
+    implies: tuple[FindingKind, ...] = ()
+    """The other kinds that it amounts to, or that follow from it."""
 
     def __post_init__(self) -> None:
         if self.step is None and self.call is not None:

@@ -168,7 +168,9 @@ def outline(history: History) -> str:
     landings = dict.fromkeys((each.call.instance, each.call.name, each.states is None) for each in history.landings)
     events = [(each.name, each.origin) for each in history.deliveries if each.origin in ("copy", "outside")]
     kinds = [(fault.kind if fault.is_pause else fault.does[:2], fault.target) for fault in history.fired]
-    return blake2b(repr((*calls, *landings, *events, *kinds)).encode(), digest_size=16).hexdigest()
+    # A copy of an event that comes at once can race with the first, though with no pause it ends as a later one does.
+    rivalled = dict.fromkeys((each.instance, each.at.name) for each in history.pause_points if each.has_rival)
+    return blake2b(repr((*calls, *landings, *events, *kinds, *rivalled)).encode(), digest_size=16).hexdigest()
 
 
 def _only_waited(pause: Pause, history: History) -> bool:

@@ -23,7 +23,8 @@ from sagaharness.stepping.run import SteppedRun
 def check_kinds(run: SteppedRun, kinds: Collection[str] | None) -> Report:
     """The findings of these kinds, or of all."""
     judgement = _judged(run, needs_graph=kinds is not None)
-    judgement.violations = [each for each in judgement.violations if kinds is None or each.kind in kinds]
+    if kinds is not None:
+        judgement.violations = [each for each in judgement.violations if {each.kind, *each.implies} & set(kinds)]
     report = report_of(run, judgement)
     if report.verdict == "passed" and not (run.recipe.graph or run.recipe.invariants):
         raise _no_graph()
@@ -54,7 +55,7 @@ def check_undone(run: SteppedRun, steps: Sequence[Any], *, exactly: bool) -> Rep
     )
     undone = [effect.step.action for effect in effects]
     once_each = [name for name, _ in groupby(undone)]
-    judgement.violations = []
+    judgement.violations = [each for each in judgement.violations if exactly and _belies_undo(each, names)]
     if exactly and names not in (undone, once_each):
         kind: FindingKind = "incomplete" if set(names) - set(undone) else "asymmetric"
         text = f"expected {_listed(names)} to be undone, in that order, but it was {_listed(once_each)}"
@@ -62,6 +63,11 @@ def check_undone(run: SteppedRun, steps: Sequence[Any], *, exactly: bool) -> Rep
     elif not exactly and (wrong := [name for name in once_each if name in names or not names]):
         judgement.violations = [Violation("asymmetric", "expected", detail=f"{_listed(wrong)} should not be undone")]
     return report_of(run, judgement)
+
+
+def _belies_undo(violation: Violation, steps: list[str]) -> bool:
+    """Whether one of these was undone in part, or more than once. The test itself says in which order."""
+    return violation.step in steps and violation.rule not in ("out_of_order", "after_pivot")
 
 
 def steps_named(given: Sequence[Any], graph: Graph | None) -> list[Step]:

@@ -1,8 +1,9 @@
 """The run whose moves the test makes itself."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from sagaharness.judge.judgement import Judgement
 from sagaharness.model.call import Call, moment
 from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
-from sagaharness.model.fault import Fault, Plan
+from sagaharness.model.fault import LAST, MONTH, Fault, Plan
 from sagaharness.model.finding import Finding
 from sagaharness.model.history import History
 from sagaharness.model.run import Run
@@ -45,8 +46,9 @@ class SteppedRun:
     lent_saga = False
     """Whether the test was handed the saga, which it may go on calling."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe.afresh()
+    def __init__(self, recipe: Recipe, usual_events: Sequence[Any] = ()) -> None:
+        """An event may rightly come as often as it does among `usual_events`."""
+        self.recipe, self.usual_events = recipe.afresh(), usual_events
         self.simulation = Simulation(self.recipe)
         self.moves: list[Replayable] = []
         self.inputs: list[Any] = []
@@ -77,7 +79,9 @@ class SteppedRun:
         return list(map(Scheduled, times, events))
 
     def arm(self, fault: Fault) -> None:
-        simulation = self.simulation
+        simulation, most = self.simulation, self.recipe.max_delay
+        if fault.drawn and most is not None and isinstance(fault.after, float) and most < fault.after < LAST:
+            fault = replace(fault, after=most)
         if fault.does.caller == "crash" and not fault.drawn and self.recipe.memory is None:
             with simulation:
                 simulation.assemble()
@@ -162,6 +166,9 @@ class SteppedRun:
         if judgement.history.hurried_after is not None:
             looks = self._close_looks.setdefault((len(self.moves), self.plan), {})
             judgement = after_close_look(judgement, partial(self._replay, self.plan, closely=True), looks)
+        overdue = Runner(self.recipe, ()).overdue(judgement.history) if judgement.history.delays else ()
+        if any(fault.drawn for fault in overdue):
+            judgement.violations, judgement.unknowns = [], []  # As in a search.
         for listener in session.run_listeners:
             listener(self.recipe.graph, simulation.history)
         return judgement
@@ -202,11 +209,12 @@ class SteppedRun:
 
     def _clean_inputs(self) -> list[Any]:
         """A second copy of an event, or a failure, is a fault even when the test sends it by hand."""
-        refused, seen, clean = set(map(id, self.refusals)), set(), []
+        refused, seen, clean = set(map(id, self.refusals)), dict[Hashable, int](), []
         for event in self.inputs:
-            mark = (type(event), hashable(event))
-            if isinstance(event, timedelta | Move) or not (mark in seen or id(event) in refused):
-                seen.add(mark)
+            times = seen.get(mark := _mark(event), 0)
+            is_copy = times and times >= sum(_mark(each) == mark for each in self.usual_events)
+            if isinstance(event, timedelta | Move) or not (is_copy or id(event) in refused):
+                seen[mark] = times + 1
                 clean.append(event)
         return clean
 
@@ -224,7 +232,9 @@ class SteppedRun:
         history = self.simulation.history
         events = [event for event in history.deliveries if event.occurrence and not event.fault]
         undos = [call for call in history.calls if call.endpoint.role == "undo" and call.landed and not call.fault]
-        duplicates = [Fault("duplicate", each.name, each.occurrence, after=at) for each in events for at in (0.0, None)]
+        longest = MONTH if self.recipe.max_delay is None else self.recipe.max_delay
+        moments = [0.0, None, *[longest] * history.reads_clock]
+        duplicates = [Fault("duplicate", each.name, each.occurrence, after=at) for each in events for at in moments]
         for duplicate in duplicates + [Fault("duplicate", undo.name, undo.occurrence) for undo in undos]:
             yield self._replay((*self.plan, duplicate)), duplicate
 
@@ -248,6 +258,10 @@ class SteppedRun:
             simulation.settle()
         while not simulation.scheduler.paused and simulation.answer_next():
             simulation.settle()
+
+
+def _mark(event: Any) -> tuple[Any, Hashable]:
+    return type(event), hashable(event)
 
 
 def _is_rolled_back(judgement: Judgement) -> bool:

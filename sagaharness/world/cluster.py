@@ -101,6 +101,9 @@ class Cluster:
                     copy = copied(delivery.event), "copy", delivery.call, delivery.instance
                     injector.carry_out(fault, None, self.deliver, *copy)
 
+    def host_for_retry(self, failed: Host) -> Host:
+        return failed if self.injector.is_sticky else self._next_host()
+
     def _next_host(self) -> Host:
         """They take turns, so that what one keeps in memory is not there for the next event. A busy one is skipped."""
         turn = 0 if self.injector.is_sticky else self._turn

@@ -15,7 +15,7 @@ from sagaharness.model.call import Call
 from sagaharness.model.copies import copied
 from sagaharness.model.eligibility import why_not
 from sagaharness.model.errors import SetupError
-from sagaharness.model.fault import Fault
+from sagaharness.model.fault import LAST, Fault
 from sagaharness.model.fault_kinds import Need
 from sagaharness.model.undoing import is_undo
 from sagaharness.model.values import ATOMS, hashable
@@ -226,6 +226,8 @@ class Exchange:
         """Whether it turns out, now that the answer is due, that the fault has nothing to do."""
         if fault.does.caller == "cancel":
             return not self.cluster.hosts[call.replica].is_cancellable
+        if isinstance(fault.after, float) and fault.after != LAST:
+            return False  # The clock may yet be read.
         self.history.reads_clock = self.scheduler.clock_reads > 0
         return fault.drawn and why_not(fault.kind, call, self.history) == Need.RIVAL
 

@@ -1,11 +1,12 @@
 """What the assertions make of a run that is stepped by hand, and how they say it."""
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
-from sagaharness import CompensationError, CompensationGraph, Fault, SagaHarness, SetupError, Step
+from sagaharness import CompensationError, CompensationGraph, Fault, Participant, SagaHarness, SetupError, Step
 from tests.harness import sagas as s
 from tests.judging.probes import answering, command
 
@@ -149,3 +150,69 @@ def test_a_saga_that_is_stuck_before_its_first_call_fails():
         harness.run("o1")
         report = failure_of(harness.assert_complete)
     assert (report.verdict, [finding.kind for finding in report.findings]) == ("failed", ["stuck"])
+
+
+class Wallet:
+    balance = 100
+
+    def debit(self, amount):
+        self.balance -= amount
+
+    def credit(self, amount):
+        self.balance += amount
+
+
+@pytest.mark.parametrize(
+    ("debits", "credits", "failing"),
+    [
+        ([40], [40], []),
+        ([40], [35], ["assert_compensated", "assert_complete"]),
+        ([40], [40, 40], ["assert_compensated"]),
+        ([40, 40], [40], ["assert_compensated", "assert_complete"]),
+    ],
+)
+def test_a_narrow_assertion_sees_that_the_money_is_not_back(debits, credits, failing):
+    def start(order, wallet, post):
+        for _ in debits:
+            with suppress(TimeoutError):
+                wallet.debit(40)
+                break
+        try:
+            post.send(order)
+        except Exception:
+            for amount in credits:
+                wallet.credit(amount)
+
+    graph = CompensationGraph(Step("wallet.debit", undo="wallet.credit"), Step("post.send", kind="pivot"))
+    wallet = Participant(Wallet, state=lambda wallet: wallet.balance)
+    harness = SagaHarness(start=start, graph=graph, participants={"wallet": wallet})
+    harness.inject(Fault.error("post.send"), *[Fault.lost_reply("wallet.debit")] * (len(debits) - 1))
+    harness.run("o1")
+    failed = []
+    for name, steps in ("assert_compensated", ["wallet.debit"]), ("assert_complete", []):
+        try:
+            getattr(harness, name)(*steps)
+        except CompensationError:
+            failed.append(name)
+    assert failed == failing
+
+
+@pytest.mark.parametrize(("plan", "kinds"), [([], []), ([Fault.error("wallet.debit", occurrence=2)], ["incomplete"])])
+def test_an_event_that_the_harness_lists_twice_is_no_copy(plan, kinds):
+    class Instalments:
+        def __init__(self, wallet):
+            self.wallet, self.due = wallet, [30, 40]
+
+        def handle(self, event):
+            with suppress(Exception):
+                self.wallet.debit(self.due.pop())
+
+    harness = SagaHarness(
+        Instalments,
+        graph=CompensationGraph(Step("wallet.debit", undo="wallet.credit")),
+        participants={"wallet": Participant(Wallet, state=lambda wallet: wallet.balance)},
+        events=["month_end", timedelta(days=32), "month_end"],
+    )
+    harness.inject(*plan)
+    harness.run()
+    assert [finding.kind for finding in harness.findings()] == kinds

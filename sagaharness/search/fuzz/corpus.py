@@ -23,6 +23,8 @@ KEPT_ALIKE = 3
 """How many plans are kept of those that make the saga behave alike."""
 DELAYED, OUTAGES, LONG_OUTAGES, RETIMED = 0.15, 0.6, 0.2, 0.25
 """How often a new fault gets a duration, or is an outage if the call is retried; and how often none is added."""
+MOST_LONG_OUTAGES = 4
+"""A thousand tries cost as much as a hundred plans, so a call gets only so many such outages, and none is built on."""
 FIRST_LONGEST_DELAY, HEARTBEAT, MOST_BEATS = 400.0, 20, 500
 """Seconds; how many timers during one delay make a heartbeat; and through how many beats a delay may last."""
 
@@ -57,10 +59,15 @@ class Corpus:
         self.has_heartbeat = False
         self.outlasting: set[str] = set()
         """The calls that were still being retried when an outage ended."""
+        self.long_outages: Counter[str] = Counter()
+        """How many each has come through."""
 
     def keep(self, plan: Plan, history: History) -> None:
         """Learn from a run that passed."""
         if any(fault not in history.fired for fault in plan):
+            return
+        if plan and plan[-1].times == LONG_OUTAGE:
+            self.long_outages[plan[-1].target] += 1
             return
         self._fit_delays(plan, history)
         self.outlasting.update(fault.target for fault in history.outlasted)
@@ -115,7 +122,8 @@ class Corpus:
         lasts = fault.target in self.retried and fault.kind in OUTAGE_KINDS and fault.after is None
         times = OUTAGE if lasts and dice.random() < OUTAGES else 1
         if times == OUTAGE and fault.target in self.outlasting and dice.random() < LONG_OUTAGES:
-            return (*plan, replace(fault, times=LONG_OUTAGE, lasting=MONTH, drawn=True))
+            times = LONG_OUTAGE if self.long_outages[fault.target] < MOST_LONG_OUTAGES else OUTAGE
+            return (*plan, replace(fault, times=times, lasting=MONTH, drawn=True))
         return (*plan, replace(fault, times=times, drawn=True))
 
 
@@ -126,8 +134,7 @@ def _retimed(plan: Plan, openings: Openings, dice: Random) -> Plan:
 
 
 def _delayed(fault: Fault, seconds: float) -> Fault:
-    # A drawn `slow` would be skipped where no timer is pending.
-    return Fault(fault.kind, fault.target, fault.occurrence, 1, seconds, fault.form, drawn=fault.kind != "slow")
+    return Fault(fault.kind, fault.target, fault.occurrence, 1, seconds, fault.form, drawn=True)
 
 
 def _shapes(plan: Plan) -> tuple[Hashable, Hashable]:

@@ -216,7 +216,7 @@ class _Search:
             return
         for example in examples:
             runner = self._begin(example)
-            judgement = runner.run(plan := tuple(replace(fault, drawn=fault.kind != "slow") for fault in plan))
+            judgement = runner.run(plan := tuple(replace(fault, drawn=True) for fault in plan))
             self._count(example, plan, judgement)
             if judgement.violations:
                 return

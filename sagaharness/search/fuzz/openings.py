@@ -6,6 +6,7 @@ from sagaharness.model.fault import Fault, Plan
 from sagaharness.model.fault_kinds import OUTAGE_KINDS
 from sagaharness.model.history import History
 from sagaharness.search.choices import Scope, new_faults, variations
+from sagaharness.search.durations import lateness
 from sagaharness.search.pause_points import next_pauses
 from sagaharness.search.runner import Runner
 from sagaharness.strategies.openings import Openings
@@ -14,8 +15,9 @@ MOST_TIMERS = 8
 
 
 def openings_after(runner: Runner, plan: Plan) -> Openings:
-    history = runner.run(plan).history
-    return replace(read_openings(plan, history, Scope(), {}), pauses=tuple(next_pauses(history, runner.recipe)))
+    history, most = runner.run(plan, stacks=bool(plan) and plan[-1].times > 1).history, runner.recipe.max_delay
+    scope = Scope() if most is None else Scope(longest_delay=most)
+    return replace(read_openings(plan, history, scope, {}), pauses=tuple(next_pauses(history, runner.recipe)))
 
 
 def read_openings(plan: Plan, history: History, scope: Scope, skipped: dict[tuple[str, str], str]) -> Openings:
@@ -24,11 +26,15 @@ def read_openings(plan: Plan, history: History, scope: Scope, skipped: dict[tupl
     if frontier is None:
         return Openings()
     faults = tuple(fault for fault, _ in new_faults(history, frontier, scope, skipped))
+    varied = [other for other, _ in variations(plan, history, frontier)]
+    if plan and history.reads_clock and (after := lateness(plan[-1], history, scope.longest_delay)):
+        varied += [(*plan[:-1], replace(plan[-1], after=after))] * (after != plan[-1].after)
     return Openings(
         faults,
-        tuple(varied for varied, _ in variations(plan, history, frontier)),
+        tuple(varied),
         tuple(delayed for fault in faults for delayed in _delayable(fault, history, scope)),
         _timers(plan, history),
+        history.reads_clock,
     )
 
 
