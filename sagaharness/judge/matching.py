@@ -58,7 +58,10 @@ class Matcher:
         aims, earlier = {}, dict[str, list[Call]]()
         for call in (*self.history.presumed.values(), *self.history.calls):
             if call.endpoint.role == "action":
-                earlier.setdefault(call.name, []).append(call)
+                own = earlier.setdefault(call.name, [])
+                if own and not (call.landed or own[-1].landed) and _are_alike(own[-1], call):
+                    own.pop()  # Or each of a thousand undos would be held against a thousand tries.
+                own.append(call)
             elif call.endpoint.role == "undo":
                 tries: list[Call] = []
                 for step in graph.by_undo[call.name]:
@@ -170,6 +173,11 @@ class Matcher:
         keys = {(each.name, reference(each.key)) for each in tries if each.key is not None}
         items = set(map(self.item, tries)) if all(each.seen == "failed" for each in tries) else ()
         return [each for each in among if (each.name, reference(each.key)) in keys or self.item(each) in items]
+
+
+def _are_alike(one: Call, other: Call) -> bool:
+    is_same_try = (one.instance, one.seen) == (other.instance, other.seen) and one.handle is other.handle
+    return is_same_try and hashable(one.args) == hashable(other.args)
 
 
 def _plainly_agree(action: Call, undo: Call) -> bool:

@@ -174,6 +174,8 @@ class Exchange:
             marks += [("item", item_of(attempt))] if step.idempotent else []
             for mark in marks:
                 earlier = self._tries.setdefault((call.name, mark), [])
+                if earlier and not (earlier[-1].landed or earlier[-1].in_flight):
+                    earlier.pop()  # It was lost, as a thousand more may be.
                 attempt.repeat |= any(other.took_effect or other.in_flight for other in earlier)
                 earlier.append(attempt)
 
