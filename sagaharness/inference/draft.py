@@ -21,6 +21,9 @@ from sagaharness.model.step_kind import StepKind
 from sagaharness.reports.tracebacks import short_traceback
 from sagaharness.search.runner import Runner
 
+CARRIES_ON = "When it fails, the saga carries on without it."
+MAY_BE_MISSED = "That may be meant, or a failure that is missed."
+
 
 @dataclass
 class Inference:
@@ -112,6 +115,10 @@ class _Drafter:
             if undo and step.call.endpoint.is_stub and any(value is None for value in undo.args.values()):
                 seen = f"{step.name} is a stub, which answers None, and its undo is handed None."
                 yield Question(seen, "The saga may expect a receipt.", "Give the step returns=, or a fake.", step.name)
+        calls = (call for probe in self.failed_undos for call in probe.reaction if call.name == self.escalation)
+        if (call := next(calls, None)) and not pairs.sounds_like_an_escalation(call):
+            seen = f"{call.name} is all that the saga does when an undo keeps failing."
+            yield Question(seen, "As the escalation, it excuses what is left.", "If no person acts on it, take it out.")
         for step in self.steps[1:]:
             if pairs.sounds_like_an_undo(step.name):
                 seen = f"{step.name} sounds like an undo, yet comes with no fault."
@@ -131,7 +138,12 @@ class _Drafter:
             if kind == "compensable" and (forward.stands_in_for or self._is_skipped(forward)):
                 options["optional"] = True
                 forward.guesses.append("It is taken for optional: the saga can go on without it.")
+                if self._is_skipped(forward) and not (forward.stands_in_for or self._has_fallback(forward)):
+                    forward.ask(CARRIES_ON, MAY_BE_MISSED, "If it must happen, take out optional=True.")
             yield Step(forward.name, forward.undo, kind=kind, **options)
+
+    def _has_fallback(self, forward: Forward) -> bool:
+        return any(each.stands_in_for is forward for each in self.steps)
 
     def _is_skipped(self, forward: Forward) -> bool:
         probe = forward.refusal
@@ -168,6 +180,9 @@ class _Drafter:
             return "compensable"
         if self._is_a_notice(forward):
             guess("It is taken for best effort: it is also sent when the saga fails, so it seems to be a notice.")
+            if pairs.change_by(forward.call, self.smooth):
+                seen = "It changes a state even when the saga has given up."
+                forward.ask(seen, "That may be a bug.", 'If it belongs only to a success, write kind="pivot".')
             return "best_effort"
         if probe is None and not forward.call.endpoint.is_command:
             forward.ask(
@@ -225,7 +240,7 @@ class _Drafter:
         return bool(probes) and not self._rolls_back(probes) and all(map(is_outlasted, probes))
 
     def _kind_of_skipped(self, forward: Forward, past_the_pivot: bool) -> StepKind:
-        seen, why = "When it fails, the saga carries on without it.", "That may be meant, or a failure that is missed."
+        seen, why = CARRIES_ON, MAY_BE_MISSED
         undone = {each.call.endpoint.participant for each in self.steps[: self.steps.index(forward)] if each.undo}
         if forward.call.endpoint.participant in undone - {None}:
             forward.guesses.append("It is taken for required: it seems to complete an earlier step on its participant.")
@@ -281,7 +296,7 @@ class _Drafter:
             return {}
         if set(map(item_of, done)) <= set(map(item_of, usual)):
             seen = "When one of its calls is refused, the saga goes on with the rest."
-            forward.ask(seen, "That may be meant, or a failure that is missed.", "If it is meant, add varies=True.")
+            forward.ask(seen, MAY_BE_MISSED, "If it is meant, add varies=True.")
             return {}
         forward.guesses.append("It varies: when one of its calls is refused, the others make up for it.")
         return {"varies": True}

@@ -7,6 +7,7 @@ from sagaharness.judge.ledger import Ledger
 from sagaharness.model.call import Call
 from sagaharness.model.fault_kinds import UNAVAILABLE
 from sagaharness.model.history import History
+from sagaharness.model.step import Step
 
 
 def escalations(instance: int, ledger: Ledger) -> dict[Hashable, list[int]]:
@@ -39,6 +40,20 @@ def is_excused(instance: int, escalated: int, pivot: Effect | None, ledger: Ledg
     if any(_blocks(call, failed[0], pivot is not None and pivot.tick < call.tick, ledger) for call in failed):
         return True
     return any(_has_unknown_outcome(call, history, escalated) for call in calls)
+
+
+def went_on_without(missing: Step, instance: int, escalated: int, ledger: Ledger) -> bool:
+    """Whether it took up a new step after escalating, and is not short of this one for a fault that it cannot mend."""
+    history = ledger.history
+    own = [call for call in history.calls if call.instance == instance]
+    actions = [call for call in own if call.endpoint.role == "action" and call.step.kind != "best_effort"]
+    if {call.name for call in actions} == {call.name for call in actions if call.tick < escalated}:
+        return False
+    last = next((call for call in reversed(own) if call.name in (missing.action, missing.undo)), None)
+    if last is None or last.endpoint.role == "undo":
+        return True
+    is_blocked = last.seen == "failed" and _blocks(last, last, False, ledger)
+    return not (is_blocked or _has_unknown_outcome(last, history, history.tick))
 
 
 def _has_unknown_outcome(call: Call, history: History, escalated: int) -> bool:

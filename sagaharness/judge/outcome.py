@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from sagaharness.judge.effect import Effect
-from sagaharness.judge.escalation import escalated_at, is_excused
+from sagaharness.judge.escalation import escalated_at, is_excused, went_on_without
 from sagaharness.judge.evidence import Rerun
 from sagaharness.judge.ledger import Ledger
 from sagaharness.model.history import History
@@ -30,6 +30,8 @@ class Outcome:
         self.excused = bool(self.escalated) and is_excused(instance, self.escalated, self.pivot, ledger)
         self.missing = self._first_missing()
         """A required step that does not stand as often as it does with no fault."""
+        if self.excused and self.missing and any(each.confirmed and not each.undos for each in binding):
+            self.excused = not went_on_without(ledger.graph.by_action[self.missing], instance, self.escalated, ledger)
         self.committed = self.missing is None
         self.goes_forward = self.committed or self.pivot is not None or self._is_forward_only()
         self.unwanted = dict(self._beside_the_commit(binding)) if self.committed else {}

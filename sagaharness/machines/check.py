@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from sagaharness.machines.chart import read_chart
-from sagaharness.machines.effects import Effect, EffectTracer, Trace
+from sagaharness.machines.effects import Effect, EffectTracer, Trace, conditions_of
 from sagaharness.machines.outcomes import Change, Outcomes
 from sagaharness.machines.questions import Questions
 from sagaharness.machines.regions import Regions
-from sagaharness.machines.state_space import MAX_MOVES, Node, TooLarge, leading_to, reachable
+from sagaharness.machines.state_space import MAX_MOVES, Move, Node, TooLarge, leading_to, reachable
 from sagaharness.machines.steps import MappedStep, map_step, state_names
 from sagaharness.model.errors import SetupError, nearest
 from sagaharness.model.finding import Finding, FindingKind, Question, Result
@@ -32,12 +32,13 @@ def check_machine(graph: Graph, machine: object, escalation_states: Any, trusted
     if regions.steps:
         may_escalate = outcomes.only_after_faults() if graph.escalation and escalation_states is None else set()
         questions, tracer = Questions(outcomes, may_escalate), EffectTracer(graph, outcomes, may_escalate, trusted)
-        result.findings += [*_ways_out(regions), *_dead_ends(regions, questions), *_broken_rules(tracer, questions)]
+        result.findings += [*_ways_out(regions, questions, trusted), *_idle_timeouts(regions)]
+        result.findings += [*_dead_ends(regions, questions), *_broken_rules(tracer, questions)]
         result.questions += questions.all()
     return result
 
 
-def _ways_out(regions: Regions) -> Iterator[Finding]:
+def _ways_out(regions: Regions, questions: Questions, trusted: frozenset[str] | None) -> Iterator[Finding]:
     for mapped in regions.steps:
         step, triggers = mapped.step, regions.chart.triggers
         for cause, call, phase, may_retry in (
@@ -45,7 +46,13 @@ def _ways_out(regions: Regions) -> Iterator[Finding]:
             ("no_way_out_of_undo", step.undo, mapped.undo, True),
         ):
             for failure in phase.failures:
-                if node := _trap(regions, phase.states, failure, may_retry):
+                node = _trap(regions, phase.states, failure, may_retry)
+                if not node and (move := _guarded(regions, phase.states, failure, trusted or frozenset())):
+                    if trusted is None:
+                        questions.ask_about_guards(move.source, failure, conditions_of(move))
+                    else:
+                        node = move.source
+                if node:
                     advice = f"Add a transition on {failure} that leaves it."
                     if failure not in triggers and (guess := nearest(failure, triggers, cutoff=0.8)):
                         advice += f" The machine has no such trigger. Did you mean {guess!r}?"
@@ -56,11 +63,33 @@ def _ways_out(regions: Regions) -> Iterator[Finding]:
 def _trap(regions: Regions, states: frozenset[str], failure: str, may_retry: bool) -> Node | None:
     """The nearest node in a state that a failure cannot leave. Of a state's children, one with a way out will do."""
     for name in sorted(states):
-        nodes = [node for node in regions.space.by_state[name] if node not in regions.ends]
+        nodes = regions.space.by_state[name]
+        nodes = [node for node in nodes if node not in regions.ends] or nodes
         moves = (move for node in nodes for move in node.moves if move.trigger == failure)
         if nodes and not any(may_retry or move.target is not move.source for move in moves):
             return nodes[0]
     return None
+
+
+def _guarded(regions: Regions, states: frozenset[str], failure: str, trusted: frozenset[str]) -> Move | None:
+    """A way out on this failure whose conditions may turn it down, as may those of each other way."""
+    nodes = (node for name in sorted(states) for node in regions.space.by_state[name] if failure in node.refusable)
+    moves = (move for node in nodes for move in node.moves if move.trigger == failure)
+    return next((move for move in moves if not trusted.issuperset(conditions_of(move))), None)
+
+
+def _idle_timeouts(regions: Regions) -> Iterator[Finding]:
+    for name, state in regions.chart.states.items():
+        nodes = [node for node in regions.space.by_state[name] if node not in regions.ends]
+        is_all_triggers = state.on_timeout and regions.chart.triggers.issuperset(state.on_timeout)
+        if is_all_triggers and nodes and not any(m.trigger in state.on_timeout for at in nodes for m in at.moves):
+            trigger = state.on_timeout[0]
+            step = next((each.step.action for each in regions.steps if nodes[0] in regions.doing[each]), None)
+            message, advice = (
+                f"{name} has no way out when it times out",
+                f"Add a transition on {trigger} that leaves it.",
+            )
+            yield Finding("stuck", step, message, cause="no_way_out", advice=advice, path=nodes[0].path())
 
 
 def _dead_ends(regions: Regions, questions: Questions) -> Iterator[Finding]:
@@ -97,6 +126,9 @@ def _is_sink(node: Node) -> bool:
 def _broken_rules(tracer: EffectTracer, questions: Questions) -> Iterator[Finding]:
     steps = [mapped for mapped in tracer.regions.steps if mapped.step.kind != "best_effort"]
     violations = [(mapped, cause, trace) for mapped in steps for cause, trace in tracer.violations(mapped)]
+    for mapped, _, trace in (each for each in violations if each[1] == "action_twice"):
+        questions.ask_about_repeat(mapped, trace)
+    violations = [each for each in violations if each[1] != "action_twice"]
     past_pivot = [(trace, trace.edges()) for mapped, _, trace in violations if mapped.step.kind == "pivot"]
     found: set[tuple[MappedStep, str]] = set()
     for mapped, cause, trace in violations:

@@ -134,6 +134,7 @@ class EffectTracer:
 
     def violations(self, mapped: MappedStep) -> Iterator[tuple[str, Trace]]:
         """Each rule that the machine can break for this step, with a trace that breaks it. The shortest come first."""
+        step = mapped.step
         # A state that undoes several steps picks those that were done.
         shared = any(other is not mapped and other.undo.states & mapped.undo.states for other in self.regions.steps)
         for before, trace in self._walk(mapped):
@@ -142,8 +143,11 @@ class EffectTracer:
                     yield "undo_never_done", trace
                 elif mapped in trace.edge.undoes and before is Effect.OVERTAKEN:
                     yield "undo_out_of_order", trace
-                elif mapped.step.kind == "pivot" and before is Effect.DONE:
+                elif step.kind == "pivot" and before is Effect.DONE:
                     yield "undo_after_pivot", trace
+            is_begun = trace.edge and trace.edge.changes.get(mapped, ())[-1:] == [Change.BEGUN]
+            if is_begun and trace.effect is Effect.DONE and not (step.key or step.idempotent or step.varies):
+                yield "action_twice", trace
             if trace.node in self.regions.ends and trace.effect in STANDING and not self._handed_over(trace):
                 committed = not trace.missing and trace.effect in (Effect.DONE, Effect.OVERTAKEN)
                 if not committed:
@@ -191,15 +195,15 @@ class EffectTracer:
             for guards in (guards for trigger, guards in choices if trigger == move.trigger):
                 says_done, says_not = set(guards) <= set(move.guards), negation(guards) in move.guards
                 if (implied and effect in ABSENT and says_done) or (present and says_not):
-                    return _conditions(move)
+                    return conditions_of(move)
         if effect not in NOT_UNDONE or move.target in self.handovers:
             return ()
         # After a failed undo, a condition that can lead to the escalation may remember it.
         rivals = (other.target for other in move.source.moves if other.trigger == move.trigger)
-        return () if self.handovers.isdisjoint(rivals) else _conditions(move)
+        return () if self.handovers.isdisjoint(rivals) else conditions_of(move)
 
 
-def _conditions(move: Move) -> tuple[str, ...]:
+def conditions_of(move: Move) -> tuple[str, ...]:
     """All that choose between this move and the others on its trigger."""
     rivals = (other for other in move.source.moves if other.trigger == move.trigger)
     return tuple(dict.fromkeys(name for other in rivals for each in other.fired for name, _ in each.guards))

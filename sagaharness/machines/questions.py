@@ -32,6 +32,21 @@ class Questions:
         self._on_steps.setdefault(question.fix, question)
         return True
 
+    def ask_about_repeat(self, mapped: MappedStep, trace: Trace) -> None:
+        action = mapped.step.action
+        seen = f"{action} begins again after it has succeeded, on the path {' '.join(trace.path())}."
+        fix = (
+            f"If it is for another item, give Step({action!r}) varies=True; if it is harmless, key= or idempotent=True."
+        )
+        self._on_steps.setdefault(fix, Question(seen, "It may take effect twice.", fix, action))
+
+    def ask_about_guards(self, node: Node, trigger: str, conditions: tuple[str, ...]) -> None:
+        seen = f"{node} has no way out on {trigger} unless {' or '.join(conditions)} allows it."
+        fix = (
+            f"Add a transition with no condition or, if one always does, check with trusted_conditions={[*conditions]}."
+        )
+        self._on_steps.setdefault(fix, Question(seen, "The saga would wait there for ever.", fix))
+
     def _on_triggers(self, mapped: MappedStep, path: str, *, of_undo: bool) -> Question:
         step = mapped.step
         call, option = (step.undo, "undo_machine_triggers") if of_undo else (step.action, "machine_triggers")

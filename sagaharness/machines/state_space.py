@@ -25,6 +25,8 @@ class Node:
     arrival: Move | None = field(repr=False)
     """The last move of the shortest path here."""
     moves: list[Move] = field(default_factory=list, repr=False)
+    refusable: set[str] = field(default_factory=set, repr=False)
+    """The triggers all of whose transitions from here can be turned down by their conditions."""
 
     def __str__(self) -> str:
         return " + ".join(self.leaves)
@@ -99,6 +101,8 @@ class StateSpace:
                 for active, guards, fired in self._fire(candidates, node.active, (), ()):
                     wildcard = all((trigger, each.dest) in wildcards for each in fired)
                     inherited = all(each.source not in node.leaves for each in fired)
+                    if not fired:
+                        node.refusable.add(trigger)
                     if not fired or not possible(node.active, trigger, wildcard or inherited):
                         continue
                     move = Move(node, node, trigger, guards, fired, wildcard)

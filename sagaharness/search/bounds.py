@@ -27,6 +27,8 @@ def bounds_of(runner: Runner, limits: Limits, skipped: Skipped, called: Collecti
             yield "no race that shows only in the store, which an invariant could check"
     else:
         yield "one instance at a time"
+    if recipe.correlate and not recipe.replicas and runner.unfaulted.history.instances[1:]:
+        yield "an object for each instance, where replicas=1 would have one serve them all"
     if sticky_pauses(runner.unfaulted.history):
         yield "events that go to the replicas in turn" + (", or all to one" if limits.max_pauses else "")
     if Need.STORE in reasons:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from sagaharness.assembly.recipe import Recipe
@@ -77,16 +78,22 @@ def _misreported(
     succeeded: Callable[[Run], Any], whole: Run, simulation: Simulation, judgement: Judgement
 ) -> Iterator[Violation]:
     history = judgement.history
-    was_cut_off = bool(history.restarts) or any(fault.kind == "cancel" for fault in history.fired)
+    was_cancelled = any(fault.kind == "cancel" for fault in history.fired)
+    was_cut_off = was_cancelled or bool(history.restarts)
+    has_recovered = simulation.host.recovers and not was_cancelled
     runs = list(whole.instances.values()) if len(history.instances) > 1 else [whole]
     for outcome in judgement.outcomes:
         run = runs[outcome.instance]
         answer = _answer(succeeded, run, simulation)
-        if isinstance(answer, Exception) and run.result is not None:
+        if isinstance(answer, Exception) and (run.result is not None or (outcome.committed and not history.fired)):
             raise _mistake("succeeded", answer, simulation, "Make it return True or False.") from answer
         says_so = bool(answer) and not isinstance(answer, Exception)
         # A `start` that was cut off gave no answer, which is no claim that the saga failed.
         gave_no_answer = was_cut_off and (history.starts or not history.reacts) and run.result is None and not says_so
+        if gave_no_answer and outcome.committed and has_recovered:
+            # Unless it goes by the store alone, which `recover` has had its chance to put right.
+            stored: Any = SimpleNamespace(participants=run.participants)
+            gave_no_answer = isinstance(_answer(succeeded, stored, simulation), Exception)
         if says_so != outcome.committed and not (outcome.escalated or gave_no_answer):
             yield Violation("misreported", "said_success" if says_so else "said_failure", detail=outcome.missing)
 

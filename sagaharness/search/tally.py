@@ -103,6 +103,8 @@ class Tally:
         _accept(report, accepted)
         if report.findings and runner.recipe.graph and not self.committed:
             report.preface = _never_committed(runner)
+        if report.findings and (name := _uncorrelated(runner)):
+            report.notes.append(f"All events were judged as one saga. If each {name} begins its own, give correlate=.")
         if stopped:
             (report.notes if report.findings else report.doubts).append(stopped)
         elif not (report.findings or report.doubts):
@@ -186,6 +188,15 @@ def _never_committed(runner: Runner) -> str:
     missing = next((outcome.missing for outcome in runner.unfaulted.outcomes if outcome.missing), "a step")
     fact = f"No run committed: even with no fault, {missing} does not stand.{_how_it_ended(runner)}"
     return f"{fact} Check the saga, its events and its fakes before anything else."
+
+
+def _uncorrelated(runner: Runner) -> str | None:
+    """The name of a handler's first event, if another such event differs from it."""
+    history = runner.unfaulted.history
+    events = [each for each in history.deliveries if each.origin == "outside" and not each.starts]
+    if runner.recipe.correlate or history.starts:
+        return None
+    return next((each.name for each in events[1:] if each.name == events[0].name and not history.is_repeat(each)), None)
 
 
 def _unverified(runner: Runner) -> list[str]:

@@ -30,7 +30,13 @@ def twins(cause, step, broken, sound, drop="", graph=GRAPH, **options):
 
 TWINS = [
     twins("no_way_out", "charge", "", "charging declined releasing", "charging declined"),
-    twins("no_way_out", "charge", "charging declined -", "charging declined releasing is_current", "charging declined"),
+    twins(
+        "no_way_out",
+        "charge",
+        "charging declined -",
+        "charging declined - is_old; charging declined releasing",
+        "charging declined",
+    ),
     twins(
         "no_way_out",
         "charge",
@@ -270,3 +276,17 @@ def test_500_states_with_more_paths_than_could_ever_be_walked():
     assert found(graph, machine(base=base, auto_transitions=False)) == []
     broken = machine("undo100 undone undo98", base=base, auto_transitions=False)
     assert found(graph, broken) == [("left_standing", "s99")]
+
+
+@pytest.mark.parametrize(("state", "causes"), [("charging", []), ("reserving", [("no_way_out", "reserve")])])
+def test_a_timeout_needs_a_transition(state, causes):
+    subject = machine(cls=add_state_features(Timeout)(type("Timed", (Machine,), {})))
+    subject.states[state].timeout, subject.states[state].on_timeout = 60, "timed_out"
+    assert found(order_graph(), subject) == causes
+
+
+def test_a_final_state_cannot_take_the_failure_of_what_it_sends():
+    subject = machine("", "releasing released", final=["releasing", "confirmed", "cancelled", "escalated"])
+    assert found(order_graph(), subject) == []
+    may_fail = order_graph(reserve={"undo_fails_with": "release_failed"})
+    assert found(may_fail, subject) == [("no_way_out_of_undo", "reserve")]

@@ -218,3 +218,19 @@ def test_the_verdict_survives_renaming_every_state_and_trigger(seed):
             assert verdict_of(design, names.__getitem__) == expected, (design, names)
         verdicts.add(expected[0])
     assert verdicts == {"passed", "failed", "inconclusive"}
+
+
+def test_a_failure_whose_only_way_out_has_a_condition():
+    subject = machine("charging declined releasing is_final", "charging declined")
+    [fix] = asked(GRAPH, subject)
+    assert "trusted_conditions=['is_final']" in fix
+    assert found(GRAPH, subject, trusted_conditions=["is_final"]) == []
+    assert found(GRAPH, subject, trusted_conditions=[]) == [("no_way_out", "charge")]
+
+
+@pytest.mark.parametrize("answer", [{"key": "order"}, {"idempotent": True}, {"varies": True}])
+def test_a_step_that_begins_again_after_its_success(answer):
+    subject = machine("charging declined reserving may_retry", "reserving out_of_stock")
+    [fix] = asked(order_graph(reserve={"fails_with": []}), subject, trusted_conditions=["may_retry"])
+    assert "Step('reserve') varies=True" in fix
+    assert found(order_graph(reserve={"fails_with": [], **answer}), subject, trusted_conditions=["may_retry"]) == []

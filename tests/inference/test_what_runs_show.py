@@ -495,3 +495,35 @@ def test_a_slip_in_the_rollback_is_shown():
     assert "AttributeError: 'str' object has no attribute 'id'" in " ".join(
         with_stubs(place, "stock", "payments").infer_graph().remarks
     )
+
+
+def test_a_guess_that_would_excuse_a_bug_is_a_question():
+    class Books(set):
+        def take(self, order):
+            self.add(order)
+
+        def release(self, order):
+            self.discard(order)
+
+    def start(order, stock, card, post, gifts, metrics):
+        stock.take(order)
+        try:
+            with suppress(Exception):
+                card.take(order)
+            post.take(order)
+        except Exception:
+            try:
+                card.release(order)
+                stock.release(order)
+            except Exception:
+                metrics.increment()
+        finally:
+            gifts.take(order)
+
+    fakes = dict.fromkeys(("stock", "card", "post", "gifts"), Participant(Books, state=set))
+    questions = harness_of(start, metrics=Participant(), **fakes).infer_graph().questions
+    assert {
+        ("card.take", "If it must happen, take out optional=True."),
+        ("gifts.take", 'If it belongs only to a success, write kind="pivot".'),
+        (None, "If no person acts on it, take it out."),
+    } <= {(question.step, question.fix) for question in questions}

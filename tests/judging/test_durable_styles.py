@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from sagaharness import CompensationGraph, Fault, SagaHarness, Step
+from tests.judging.kit import kinds_under
 
 PAY = CompensationGraph(Step("payments.charge", kind="pivot"), escalation=TimeoutError)
 SHIP = CompensationGraph(Step("payments.charge", undo="payments.refund"), Step("shipping.book", kind="pivot"))
@@ -160,3 +161,20 @@ def test_the_watchdog_keeps_real_time_when_sleep_is_mocked(monkeypatch):
     harness = SagaHarness(start=start, graph=PAY)
     monkeypatch.setattr(time, "sleep", lambda seconds: None)
     assert harness.run("o1").committed
+
+
+@pytest.mark.parametrize(("recorded", "kinds"), [("confirmed", []), ("cancelled", ["misreported"])])
+def test_what_recovery_records_is_held_against_the_steps(recorded, kinds):
+    def place(order, post, store, status="confirmed"):
+        post.send(order)
+        store.update({order: status})
+
+    harness = SagaHarness(
+        start=place,
+        recover=lambda post, store: place("o1", post, store, recorded),
+        store=dict,
+        graph=CompensationGraph(Step("post.send", kind="pivot", idempotent=True)),
+        succeeded=lambda run: run.participants["store"].get("o1") == "confirmed",
+        events=["o1"],
+    )
+    assert kinds_under(harness, Fault.crash_after("post.send")) == kinds

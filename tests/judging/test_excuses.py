@@ -270,3 +270,30 @@ def test_a_handler_whose_direct_call_timed_out_is_not_waiting_for_it(undoes, cau
 
     harness = SagaHarness(Saga, graph=CompensationGraph(Step("a.do", "a.undo", returns="ok"), B), events=["go"])
     assert causes_under(harness, Fault.lost_reply("a.do")) == causes
+
+
+SHIP = Step("post.send", kind="pivot", fails_with=Refused)
+
+
+@pytest.mark.parametrize(("refunds", "causes"), [(False, []), (True, [("a.do", "unfinished")])])
+def test_a_ticket_does_not_cover_shipping_after_a_refund(refunds, causes):
+    def start(order, a, post, support):
+        if not tried(partial(a.do, order), 1):
+            if refunds:
+                a.undo(order)
+            support.open_ticket()
+        post.send(order)
+
+    assert causes_under(saga(start, A, SHIP, a=watched()), Fault.lost_request("a.do")) == causes
+
+
+@pytest.mark.parametrize(("ending", "causes"), [("", LEFT), ("undo", []), ("ticket", [])])
+def test_an_early_ticket_does_not_cover_a_later_refusal(ending, causes):
+    def start(order, a, post, support):
+        while not tried(partial(a.do, order, key=order), 1):
+            support.open_ticket()
+        if not tried(partial(post.send, order), 1):
+            {"undo": partial(a.undo, order), "ticket": support.open_ticket}.get(ending, str)()
+
+    harness = saga(start, Step("a.do", "a.undo", key="key"), SHIP, a=watched())
+    assert causes_under(harness, Fault.lost_reply("a.do"), Fault.error("post.send")) == causes

@@ -227,3 +227,30 @@ def test_a_branch_that_was_given_up_and_lands_late_is_undone_even_if_the_run_com
 def test_a_timer_with_its_arguments_swapped_says_so():
     with pytest.raises(SetupError, match=r"'tick' is not a delay. Write bus.schedule\(seconds, event\)"):
         SagaHarness(start=lambda bus: bus.schedule("tick", 30)).run()
+
+
+class Sends:
+    def __init__(self, post):
+        self.post = post
+
+    def handle(self, event):
+        self.post.send(event["order"])
+
+
+def sending(**options):
+    events = [{"type": "Placed", "order": order} for order in ("o1", "o2")]
+    return SagaHarness(Sends, graph=CompensationGraph(Step("post.send", kind="pivot")), events=events, **options)
+
+
+def test_a_slip_in_succeeded_is_shown():
+    with pytest.raises(SetupError, match="succeeded raised AttributeError"):
+        sending(succeeded=lambda run: run.saga.staet == "done").explore()
+
+
+def test_a_report_says_how_two_orders_were_told_apart():
+    hint = "If each Placed begins its own, give correlate=."
+    assert hint in str(sending().explore(raises=False))
+    assert hint not in str(sending(correlate="order").explore(raises=False))
+    bound = "an object for each instance, where replicas=1 would have one serve them all"
+    assert bound in sending(correlate="order").explore(raises=False).bounds
+    assert bound not in sending(correlate="order", replicas=1).explore(raises=False).bounds
