@@ -15,6 +15,7 @@ from sagaharness.model.arguments import (
     reference,
     references,
 )
+from sagaharness.model.cached import cached_property
 from sagaharness.model.call import Call
 from sagaharness.model.changes import is_number
 from sagaharness.model.graph import Graph
@@ -59,7 +60,7 @@ class Matcher:
         for call in (*self.history.presumed.values(), *self.history.calls):
             if call.endpoint.role == "action":
                 own = earlier.setdefault(call.name, [])
-                if own and not (call.landed or own[-1].landed) and _are_alike(own[-1], call):
+                if len(own) > 1 and self._are_alike_in_vain(own[-1], call):
                     own.pop()  # Or each of a thousand undos would be held against a thousand tries.
                 own.append(call)
             elif call.endpoint.role == "undo":
@@ -70,6 +71,14 @@ class Matcher:
                 is_plain = len(tries) == 1 and _plainly_agree(tries[0], call)
                 aims[call] = Aim(tries, is_plain) if is_plain or not tries else self.aim(call, tries)
         return aims
+
+    @cached_property
+    def _effective(self) -> set[Call]:
+        return {each.call for each in self.history.landings if each.accepted or each.states or each.call.took_effect}
+
+    def _are_alike_in_vain(self, one: Call, other: Call) -> bool:
+        is_alike = (one.instance, one.seen) == (other.instance, other.seen) and one.handle is other.handle
+        return is_alike and self._effective.isdisjoint((one, other)) and hashable(one.args) == hashable(other.args)
 
     def aim(self, undo: Call, tries: list[Call]) -> Aim:
         if undo.handle is not None:
@@ -173,11 +182,6 @@ class Matcher:
         keys = {(each.name, reference(each.key)) for each in tries if each.key is not None}
         items = set(map(self.item, tries)) if all(each.seen == "failed" for each in tries) else ()
         return [each for each in among if (each.name, reference(each.key)) in keys or self.item(each) in items]
-
-
-def _are_alike(one: Call, other: Call) -> bool:
-    is_same_try = (one.instance, one.seen) == (other.instance, other.seen) and one.handle is other.handle
-    return is_same_try and hashable(one.args) == hashable(other.args)
 
 
 def _plainly_agree(action: Call, undo: Call) -> bool:

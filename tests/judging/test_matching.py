@@ -1,12 +1,14 @@
 """Which effects an undo belongs to."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from uuid import uuid4
 
 import pytest
 
-from sagaharness import Fault, Participant, SetupError, Step
+from sagaharness import CompensationGraph, Fault, Participant, SagaHarness, SetupError, Step
+from sagaharness.judge import matching
 from tests.judging.kit import Refused, Service, assert_broken, assert_sound, in_turn, kinds_under, saga, unwind, watched
 
 LAST = Step("last.do", kind="pivot")
@@ -304,3 +306,18 @@ def test_a_match_that_fits_the_tries_of_two_orders_takes_back_only_its_own():
         harness.inject(Fault.error("last.do", occurrence=2))
         harness.run("o1", "o2")
         assert harness.findings() == []
+
+
+def test_a_long_row_of_failed_tries_is_held_against_each_undo_once(monkeypatch):
+    compared, real = [], matching.differences
+    monkeypatch.setattr(matching, "differences", lambda *pair: compared.append(pair) or real(*pair))
+
+    def start(order, a):
+        while True:
+            with suppress(Exception):
+                return a.do(item=order)
+            a.undo(item=order)
+
+    harness = SagaHarness(start=start, graph=CompensationGraph(Step("a.do", "a.undo")), events=["o1"])
+    assert kinds_under(harness, Fault.lost_request("a.do", times=200)) == []
+    assert 200 <= len(compared) < 1000
