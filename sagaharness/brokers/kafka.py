@@ -17,6 +17,8 @@ Partition = tuple[str, int]
 Place = tuple[str, int, int]
 """A topic, a partition and an offset."""
 REJOIN_BACKOFF = 1.0
+BATCHING = 0.001
+"""How long a consumer that takes batches waits after the first record, so that those sent with it are in the batch."""
 
 
 class Kafka(Service):
@@ -28,6 +30,8 @@ class Kafka(Service):
             raise SetupError(f"partitions cannot be {partitions!r}. Give a whole number, such as 3.")
         self.partitions = partitions
         self.bounds = (*self.bounds, f"partitions={partitions}", "default settings in a producer older than the run")
+        if partitions > 1:
+            self.bounds = (*self.bounds, "records that keep their order across partitions")
 
     def broker(self, world: World) -> Broker:
         return KafkaBroker(world, self.codec, self.partitions)

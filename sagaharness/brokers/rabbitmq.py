@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ from typing import Any, NamedTuple
 from sagaharness.brokers.broker import ACK, Broker, Record
 from sagaharness.brokers.codec import Codec, Message
 from sagaharness.brokers.service import Service
-from sagaharness.extend import Process, World
+from sagaharness.extend import Process, Question, World
+
+DELIVERY_LIMIT = 20
 
 
 class RabbitMQ(Service):
@@ -29,7 +32,8 @@ class Queue:
     had_consumer: bool = False
     is_deleted: bool = False
     records: list[Record] = field(default_factory=list)
-    taken: set[Record] = field(default_factory=set)
+    has_delivery_limit: bool = False
+    taken: Counter[Record] = field(default_factory=Counter)
     bindings: set[tuple[str, str]] = field(default_factory=set)
 
 
@@ -125,9 +129,12 @@ class Channel:
             self.broker.exchanges[name] = kind
 
     def declare_queue(self, name: str, exclusive: bool, auto_delete: bool, arguments: Any) -> Queue:
+        arguments = dict(arguments or {})
+        is_unlimited = arguments.get("x-delivery-limit") == -1 and arguments.pop("x-delivery-limit")
         self._refuse_arguments("queue_declare", arguments)
         queue = self.broker.queue(name or f"amq.gen-{len(self.broker.queues)}")
         queue.is_deleted, queue.auto_delete = False, queue.auto_delete or auto_delete
+        queue.has_delivery_limit |= arguments.get("x-queue-type") == "quorum" and not is_unlimited
         if exclusive:
             queue.owner = self.connection
         return queue
@@ -178,7 +185,9 @@ class Channel:
         record = queue.records.pop(0)
         self._last_tag += 1
         delivered = Delivered(self._last_tag, consumer_tag, queue, record, record in queue.taken)
-        queue.taken.add(record)
+        queue.taken[record] += 1
+        if queue.has_delivery_limit and queue.taken[record] > DELIVERY_LIMIT + 1:
+            self.broker.world.history.ask(_over_the_limit(queue))
         if not auto_ack:
             self.unacked[delivered.tag] = delivered
         return delivered
@@ -208,6 +217,14 @@ class Channel:
         self._release(list(self.unacked), requeue=True)
         for tag in list(self.subscriptions):
             self.cancel(tag)
+
+
+def _over_the_limit(queue: Queue) -> Question:
+    return Question(
+        f"A message comes back to the quorum queue {queue.name!r} more than {DELIVERY_LIMIT} times.",
+        "By default RabbitMQ 4 then drops it, and a policy that changes this cannot be seen.",
+        'Declare the queue with "x-delivery-limit": -1, or escalate before the limit.',
+    )
 
 
 def properties_of(properties: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from aiokafka.structs import RecordMetadata
 from sagaharness.brokers import kafka
 from sagaharness.brokers.broker import Record
 from sagaharness.brokers.codec import Message, as_bytes
-from sagaharness.brokers.kafka import KafkaBroker, Outgoing, Place
+from sagaharness.brokers.kafka import BATCHING, KafkaBroker, Outgoing, Place
 from sagaharness.brokers.stand_ins import stand_in
 
 
@@ -48,6 +48,8 @@ class Producer(_Client):
         super().__init__(broker, client, options)
         if options.get("transactional_id"):
             broker.refuse("AIOKafkaProducer(transactional_id=)")
+        if options.get("acks") == 0:
+            broker.refuse("acks=0")
         linger, gives_up_after = options.get("linger_ms", 0) / 1000, options.get("request_timeout_ms", 40_000) / 1000
         self.producer = kafka.Producer(broker, linger=linger, gives_up_after=gives_up_after)
 
@@ -129,7 +131,9 @@ class Consumer(_Client):
         if self.is_stopped:
             raise errors.ConsumerStoppedError
         self.consumer.comes_back()
-        await self.broker.wait_async(lambda: self.is_stopped or self.consumer.ready(among), timeout)
+        if not self.consumer.ready(among):
+            await self.broker.wait_async(lambda: self.is_stopped or self.consumer.ready(among), timeout)
+            await self.broker.wait_async(lambda: most == 1 or not self.consumer.ready(among), BATCHING)
         return [self._record(place, record) for place, record in self.consumer.take(most, among)]
 
     def _record(self, place: Place, record: Record) -> Any:

@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_INVALID, TIMESTAMP_CREATE_TIME, KafkaError, K
 
 from sagaharness.brokers import kafka
 from sagaharness.brokers.codec import Message, as_bytes
-from sagaharness.brokers.kafka import KafkaBroker, Outgoing, Partition, Place
+from sagaharness.brokers.kafka import BATCHING, KafkaBroker, Outgoing, Partition, Place
 from sagaharness.brokers.stand_ins import stand_in
 
 
@@ -45,6 +45,8 @@ class Producer(_Client):
 
     def __init__(self, broker: KafkaBroker, client: Any, config: Any = None, /, **options: Any) -> None:
         super().__init__(broker, client, config, options)
+        if any(str(self.config.get(name)) == "0" for name in ("acks", "request.required.acks")):
+            broker.refuse("acks=0")
         linger = self.seconds("linger.ms", "queue.buffering.max.ms", default=0.005)
         gives_up_after = self.seconds("message.timeout.ms", "delivery.timeout.ms", default=300)
         self.producer = kafka.Producer(broker, linger=linger, gives_up_after=gives_up_after)
@@ -136,7 +138,8 @@ class Consumer(_Client):
         consumer = self.consumer
         consumer.comes_back()
         self.serve_callbacks()
-        self.broker.wait(consumer.ready, self.broker.poll_time(_limit(timeout)))
+        if not consumer.ready() and self.broker.wait(consumer.ready, self.broker.poll_time(_limit(timeout))):
+            self.broker.wait(lambda: num_messages == 1, BATCHING)
         return [
             _message(record.message, place, timestamp=(TIMESTAMP_CREATE_TIME, record.millis))
             for place, record in consumer.take(num_messages)

@@ -127,5 +127,14 @@ class Broker:
                 'Raise "visibility_timeout" in broker_transport_options, or shorten the countdown.',
             )
 
+    def check_duration(self, job: Job, unacknowledged: int) -> None:
+        """An outage can make any task last that long, so only the run with no fault is asked about."""
+        if 0 < micros(self.visibility_timeout) <= unacknowledged and not self.world.history.fired:
+            self._ask(
+                f"{job.name} outlasts the broker's visibility timeout of {self.visibility_timeout} seconds.",
+                "The broker would give it to a second worker meanwhile, which is not modelled.",
+                'Raise "visibility_timeout" in broker_transport_options, or shorten the task.',
+            )
+
     def _ask(self, seen: str, why: str, fix: str) -> None:
         self.world.history.ask(Question(seen, why, fix))

@@ -19,7 +19,9 @@ class CeleryWorker(Runtime):
     is_durable = True
     bounds: Sequence[str] = (
         "a broker and a result backend that never fail",
+        "no second delivery of a task that is still running",
         "workers that run one task at a time, take from every queue, and have no command-line options",
+        "a start that takes up a worker, so that only replicas= lets a task overtake it",
     )
 
     def __init__(

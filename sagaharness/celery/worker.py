@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import takewhile
+from typing import Any, cast
 
 from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
 from celery import signals
@@ -12,6 +13,7 @@ from celery.backends.base import DisabledBackend
 from celery.exceptions import SoftTimeLimitExceeded, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from celery.result import ResultBase, allow_join_result
 from celery.utils.imports import symbol_by_name
+from kombu import Message
 
 from sagaharness.celery.broker import Broker, Job
 from sagaharness.celery.patches import patch
@@ -31,8 +33,8 @@ from sagaharness.extend import (
 )
 
 
-class Acknowledgement(Route):
-    """It is a call so that the worker can die after a task has sent the next ones, and before the broker knows."""
+class CrashPoint(Route):
+    """What the worker tells the broker is a call only so that the worker can die just before it."""
 
     def forms(self, kind: FaultKind, call: Call) -> Sequence[str | None]:
         return (None,) if kind == "crash_before" else ()
@@ -43,6 +45,8 @@ class Attempt:
     """What the worker's main process knows of the task that its child runs."""
 
     job: Job
+    began: int
+    """The run's tick."""
     is_settled: bool = False
     """Whether the broker has been told to drop the message, or to deliver it again."""
     on_child_lost: Callable[[], None] | None = None
@@ -63,7 +67,7 @@ class Worker(Host):
 
     def boot(self) -> None:
         if self.incarnation == 0:
-            patch(self.world, self.app, self.broker.publish)
+            patch(self.world, self.app, lambda message: cast(Worker, self.world.host)._publish(message))
         signals.worker_process_init.send(sender=None)
         if (attempt := self.attempt) and (report := attempt.on_child_lost):
             attempt.on_child_lost = None
@@ -96,7 +100,7 @@ class Worker(Host):
 
     def _take(self, work: Delivery | Job) -> None:
         if isinstance(work, Job):
-            self.attempt = Attempt(work)
+            self.attempt = Attempt(work, self.world.history.tick)
             self.world.scheduler.spawn(self.process, self._execute, self.attempt)
         else:
             self.starting = work
@@ -197,6 +201,7 @@ class Worker(Host):
             attempt.has_timed_out, attempt.on_child_lost = True, partial(report, TimeLimitExceeded(timeout))
             self.world.restart(self)
 
+        accepted = scheduler.now
         accept_callback(self.incarnation + 1, scheduler.monotonic())
         attempt.on_child_lost = partial(report, WorkerLostError("Worker exited prematurely: signal 9 (SIGKILL)."))
         limits = self._after(soft_timeout, interrupts.throw, SoftTimeLimitExceeded()) + self._after(timeout, kill_child)
@@ -210,10 +215,22 @@ class Worker(Host):
             error = value.exception
             self._notice(error.exc if isinstance(error, ExceptionWithTraceback) else error)
         if not attempt.is_settled:
-            route = self.world.route(f"{STORE}.ack", Acknowledgement)
-            self.world.call(Call(route, {"task": attempt.job.name}, (lambda: None, (), {})))
+            self.broker.check_duration(attempt.job, scheduler.now - accepted)
+            self._may_crash("ack", attempt)
         attempt.on_child_lost = None
         self._call_back(callback, outcome)
+
+    def _publish(self, message: Message) -> None:
+        attempt, calls = self.attempt, self.world.history.calls
+        if attempt and attempt.is_settled and self.world.in_saga and not attempt.job.name.startswith("celery."):
+            own = takewhile(lambda call: call.tick > attempt.began, reversed(calls))
+            if all(call.replica != self.replica for call in own):
+                self._may_crash("publish", attempt)  # A task that made no call would otherwise never be lost.
+        self.broker.publish(message)
+
+    def _may_crash(self, name: str, attempt: Attempt) -> None:
+        route = self.world.route(f"{STORE}.{name}", CrashPoint)
+        self.world.call(Call(route, {"task": attempt.job.name}, (lambda: None, (), {})))
 
     def _after(self, seconds: float | None, job: Callable[..., None], *args: Any) -> list[Timer]:
         return [self.world.scheduler.call_later(micros(seconds), self.process, job, *args)] if seconds else []

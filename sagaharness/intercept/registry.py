@@ -95,6 +95,8 @@ class Registry:
     def __init__(self) -> None:
         self.patches: dict[str, list[Patch | Redirection | Override]] = {}
         """By their reason."""
+        self._in_order: list[Patch | Redirection | Override] = []
+        """A later one covers an earlier one, whatever their reasons."""
         self._awaited: dict[str, list[Callable[[ModuleType], object]]] = {}
         self._by_trait: list[tuple[str, Callable[[ModuleType], object], set[str]]] = []
         """Each with the modules that it has been called for."""
@@ -106,6 +108,7 @@ class Registry:
     def add(self, reason: str, *patches: Patch | Redirection | Override) -> None:
         """Each must do nothing outside a run, since other threads see it too."""
         self.patches.setdefault(reason, []).extend(patches)
+        self._in_order += patches
         self._stale = True
         if self._on_for == real_thread.ident:
             self.take_off()
@@ -113,7 +116,7 @@ class Registry:
 
     def member(self, owner: type, name: str) -> Any:
         """What the class has under this name during a run, for a new `Override` to fall back on."""
-        patches = (patch for group in self.patches.values() for patch in group if isinstance(patch, Override))
+        patches = (patch for patch in self._in_order if isinstance(patch, Override))
         overrides = [patch.methods[name] for patch in patches if patch.builtin is owner and name in patch.methods]
         return overrides[-1] if overrides else vars(owner)[name]
 
@@ -143,7 +146,7 @@ class Registry:
 
     def put_on(self) -> None:
         if self._stale:
-            self._batch, self._stale = _Batch([patch for group in self.patches.values() for patch in group]), False
+            self._batch, self._stale = _Batch(self._in_order), False
         self._batch.put_on()
         self._on_for = real_thread.ident
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from sagaharness.hosts.entries import PlainRuntime
 from sagaharness.model.fault_kinds import KINDS, Need
 from sagaharness.model.graph import Graph
 from sagaharness.reports.wording import counted, series
@@ -27,7 +28,8 @@ def bounds_of(runner: Runner, limits: Limits, skipped: Skipped, called: Collecti
             yield "no race that shows only in the store, which an invariant could check"
     else:
         yield "one instance at a time"
-    if recipe.correlate and not recipe.replicas and runner.unfaulted.history.instances[1:]:
+    builds_objects = recipe.factory and isinstance(recipe.runtime, PlainRuntime) and not recipe.replicas
+    if builds_objects and recipe.correlate and runner.unfaulted.history.instances[1:]:
         yield "an object for each instance, where replicas=1 would have one serve them all"
     if sticky_pauses(runner.unfaulted.history):
         yield "events that go to the replicas in turn" + (", or all to one" if limits.max_pauses else "")

@@ -35,6 +35,7 @@ class Temporal(Runtime):
     bounds = (
         "a Temporal server that never fails",
         "a worker that polls every task queue and runs sync activities in threads",
+        "no downtime after a crash, and no failure in an activity that makes no call",
         "one version of the workflow, in which `patched` is true",
     )
 

@@ -1,13 +1,16 @@
 """Verdicts on consumer loops, and the errors for what is not modelled."""
 
 import json
+import subprocess
+import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 
-from sagaharness import Fault, SagaHarness, SetupError
+from sagaharness import CompensationGraph, Fault, SagaHarness, SetupError, Step
 from sagaharness.brokers import Codec, Kafka, Message, RabbitMQ
 from tests.brokers import orders
 from tests.brokers.orders import CODEC, GRAPH, PLACED, harness
@@ -227,3 +230,70 @@ def test_a_sweeper_beside_the_consumer_undoes_what_got_no_reply():
         return saga.explore(max_faults=1, faults="lost_reply", targets="Reserve", raises=False).verdict
 
     assert (verdict(consume), verdict(consume, sweep)) == ("failed", "passed")
+
+
+def confluent_batches(commits_each):
+    consumer, producer = confluent.Consumer({"group.id": "g", "enable.auto.commit": False}), confluent.Producer({})
+    consumer.subscribe(["events"])
+    while True:
+        for message in consumer.consume(100):
+            for command in orders.commands(message.value()):
+                producer.produce("commands", command)
+            producer.flush()
+            consumer.commit(*[message] * commits_each, asynchronous=True)
+
+
+@pytest.mark.parametrize(("commits_each", "verdict"), [(True, "passed"), (False, "failed")])
+def test_a_commit_of_the_whole_batch_loses_its_later_records(commits_each, verdict):
+    saga = harness(Kafka, partial(confluent_batches, commits_each), correlate="order")
+    events = PLACED, PLACED | {"order": "o2"}
+    assert saga.explore(*events, max_faults=1, max_pauses=0, faults="crash_before", raises=False).verdict == verdict
+
+
+def test_aiokafka_gets_events_that_come_at_once_in_one_batch():
+    from aiokafka import AIOKafkaConsumer
+
+    sizes = []
+
+    async def loop():
+        async with AIOKafkaConsumer("events", group_id="g") as consumer:
+            sizes.extend(map(len, (await consumer.getmany(timeout_ms=5000)).values()))
+
+    SagaHarness(Kafka(loop, codec=CODEC)).run(PLACED, PLACED | {"order": "o2"})
+    assert sizes == [2]
+
+
+def test_a_producer_that_waits_for_no_acknowledgement_is_refused():
+    with pytest.raises(SetupError, match="uses acks=0"):
+        harness(Kafka, lambda: confluent.Producer({"acks": 0})).run()
+
+
+@pytest.mark.parametrize(
+    ("more", "questions"), [({}, 1), ({"x-delivery-limit": -1}, 0), ({"x-queue-type": "classic"}, 0)]
+)
+def test_a_quorum_queue_would_drop_a_message_that_keeps_coming_back(more, questions):
+    def loop(post):
+        channel = pika.BlockingConnection().channel()
+        channel.queue_declare("events", arguments={"x-queue-type": "quorum"} | more)
+        for method, _, body in channel.consume("events"):
+            try:
+                post.send(body)
+            except TimeoutError:
+                channel.basic_nack(method.delivery_tag)
+            else:
+                channel.basic_ack(method.delivery_tag)
+
+    graph = CompensationGraph(Step("post.send", kind="retriable", idempotent=True))
+    saga = SagaHarness(RabbitMQ(loop, codec=CODEC), graph=graph, events=[PLACED])
+    report = saga.explore(max_faults=1, faults="lost_request", raises=False)
+    assert (len(report.questions), report.findings) == (questions, [])
+
+
+def test_the_order_of_imports_does_not_put_the_guard_over_a_stand_in():
+    program = (
+        "import pika, confluent_kafka\n"
+        "from tests.brokers import orders\n"
+        "from sagaharness.brokers import Kafka\n"
+        "assert orders.harness(Kafka, orders.confluent).run().committed"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])

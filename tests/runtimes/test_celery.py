@@ -1,5 +1,6 @@
 """What a search finds in Celery sagas, and what the harness refuses."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -203,3 +204,27 @@ def test_priorities_are_a_question_where_they_could_change_the_order(priority, r
 
     report = shop.harness(start, replicas=replicas).explore("o1", max_faults=0, max_pauses=0, raises=False)
     assert ["priorities" in question.seen for question in report.questions] == [True] * asks
+
+
+def render(order, seconds=20):
+    time.sleep(seconds)
+
+
+@pytest.mark.parametrize("acks_late", [False, True])
+def test_a_task_that_makes_no_call_can_be_lost_too(acks_late):
+    shop = Shop()
+    label = shop.app.task(render, name="render", shared=False, acks_late=acks_late)
+    harness = shop.harness(lambda order: (shop.charge.si(order) | label.si(order) | shop.dispatch.si(order)).delay())
+    assert plans(harness, "o1") == (set() if acks_late else {("incomplete", Fault.crash_before("store.publish"))})
+    harness.inject(Fault.crash_before("store.publish"))
+    assert harness.run("o1").committed == acks_late
+
+
+@pytest.mark.parametrize(("seconds", "questions"), [(50, 0), (70, 1)])
+def test_a_task_that_outlasts_the_visibility_timeout_is_asked_about(seconds, questions):
+    shop = Shop(broker_url="redis://cache.test", broker_transport_options={"visibility_timeout": 60})
+    label = shop.app.task(render, name="render", shared=False)
+    harness = shop.harness(
+        lambda order: (label.si(order, seconds) | shop.charge.si(order) | shop.dispatch.si(order)).delay()
+    )
+    assert len(harness.explore("o1", max_faults=1, faults=CRASHES, raises=False).questions) == questions
