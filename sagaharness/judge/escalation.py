@@ -43,12 +43,15 @@ def is_excused(instance: int, escalated: int, pivot: Effect | None, ledger: Ledg
 
 
 def went_on_without(missing: Step, instance: int, escalated: int, ledger: Ledger) -> bool:
-    """Whether it took up a new step after escalating, and is not short of this one for a fault that it cannot mend."""
+    """Whether it took up a new step after escalating, and has no fault to blame for the one that is missing."""
     history = ledger.history
     own = [call for call in history.calls if call.instance == instance]
     actions = [call for call in own if call.endpoint.role == "action" and call.step.kind != "best_effort"]
-    if {call.name for call in actions} == {call.name for call in actions if call.tick < escalated}:
+    earlier = {call.name for call in actions if call.tick < escalated}
+    if not (new := [call.step for call in actions if call.name not in earlier]):
         return False
+    if any(step.kind == "pivot" and missing.action in ledger.graph.prerequisites[step.action] for step in new):
+        return True  # Nobody can take that back.
     last = next((call for call in reversed(own) if call.name in (missing.action, missing.undo)), None)
     if last is None or last.endpoint.role == "undo":
         return True

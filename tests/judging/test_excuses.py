@@ -275,8 +275,18 @@ def test_a_handler_whose_direct_call_timed_out_is_not_waiting_for_it(undoes, cau
 SHIP = Step("post.send", kind="pivot", fails_with=Refused)
 
 
-@pytest.mark.parametrize(("refunds", "causes"), [(False, []), (True, [("a.do", "unfinished")])])
-def test_a_ticket_does_not_cover_shipping_after_a_refund(refunds, causes):
+RECALLABLE = Step("post.send", "post.recall")
+
+
+@pytest.mark.parametrize(
+    ("refunds", "ship", "causes"),
+    [
+        (False, RECALLABLE, []),
+        (True, RECALLABLE, [("post.send", "not_undone")]),
+        (False, SHIP, [("a.do", "unfinished")]),
+    ],
+)
+def test_a_ticket_does_not_cover_shipping_after_a_refund_or_for_good(refunds, ship, causes):
     def start(order, a, post, support):
         if not tried(partial(a.do, order), 1):
             if refunds:
@@ -284,7 +294,7 @@ def test_a_ticket_does_not_cover_shipping_after_a_refund(refunds, causes):
             support.open_ticket()
         post.send(order)
 
-    assert causes_under(saga(start, A, SHIP, a=watched()), Fault.lost_request("a.do")) == causes
+    assert causes_under(saga(start, A, ship, a=watched()), Fault.lost_request("a.do")) == causes
 
 
 @pytest.mark.parametrize(("ending", "causes"), [("", LEFT), ("undo", []), ("ticket", [])])
