@@ -56,6 +56,8 @@ class Matcher:
         return set().union(*(self.given[each] | self.handed[each] for each in tries))
 
     def aims(self, graph: Graph) -> dict[Call, Aim]:
+        if self.history.by_name.keys().isdisjoint(graph.by_undo):
+            return {}
         aims, earlier = {}, dict[str, list[Call]]()
         for call in (*self.history.presumed.values(), *self.history.calls):
             if call.endpoint.role == "action":
