@@ -1,4 +1,4 @@
-"""Which states and transitions of a `transitions` saga no run reached."""
+"""Which states and transitions of a `transitions` saga no run reached, and whether a run reached a final one."""
 
 import sys
 from collections import Counter
@@ -7,7 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from sagaharness.machines.chart import Chart, Transition, read_chart
+from sagaharness.machines.models import machine_of
 from sagaharness.model.errors import SetupError
+from sagaharness.model.finding import Question
 
 MOST_LISTED = 20
 
@@ -26,6 +28,20 @@ class MachineCoverage:
             self._looked = True
             with suppress(SetupError):  # It has no machine, or none that can be read.
                 self.chart = read_chart(saga)
+
+    def unfinished(self, saga: Any) -> list[Question]:
+        """For a saga with nothing left to happen. Only a machine that marks its final states says where it may end."""
+        self.look_at(saga)
+        chart, machine = self.chart, machine_of(saga)
+        if not (chart and machine and any(state.final for state in chart.states.values())):
+            return []
+        value = getattr(saga, machine.model_attribute)
+        name = next((name for name, state in chart.states.items() if value in (name, state.member)), None)
+        if name is None or any(chart.states[each].final or each in chart.initial for each in chart.lineage(name)):
+            return []
+        seen = f"After a fault, the machine stays in {name} for ever."
+        fix = f"Give it a way out, such as a timeout; or, if the saga may end there, mark {name} final=True."
+        return [Question(seen, "That state is not final.", fix)]
 
     def unreached(self, parts: Collection[str]) -> list[str]:
         """Notes for a report. `parts` holds the marks of the transitions taken, and the states left and entered."""

@@ -151,6 +151,8 @@ class Runner:
                 add_rerun(evidence, which, other, history)
         if self.recipe.invariants or self.recipe.succeeded:
             judgement.violations += broken_promises(self.recipe, simulation, judgement)
+        if history.reacts and self.machine.may_exist and _seems_to_have_given_up(judgement):
+            judgement.history = history.asking(self.machine.unfinished(simulation.host.saga))
         return judgement
 
     def findings(self, judgement: Judgement, plan: Plan) -> list[Finding]:
@@ -170,6 +172,14 @@ class Runner:
                 raise SetupError(
                     f"The graph names {siblings[guess]!r}, which the saga never calls. Did you mean {name!r}?"
                 )
+
+
+def _seems_to_have_given_up(judgement: Judgement) -> bool:
+    """Whether a fault has left the saga's one object idle with nothing standing, which may as well be a hang."""
+    history = judgement.history
+    is_one_object = history.replicas == 1 and not (history.restarts or history.instances[1:])
+    has_an_ending = judgement.violations or judgement.committed or judgement.escalated
+    return bool(is_one_object and history.fired and history.idle and judgement.ledger and not has_an_ending)
 
 
 def _mark_repeats(judgement: Judgement) -> None:

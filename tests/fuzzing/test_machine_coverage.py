@@ -2,7 +2,7 @@ import pytest
 from transitions import Machine, Transition
 from transitions.extensions import AsyncMachine, HierarchicalAsyncMachine, HierarchicalMachine, LockedMachine
 
-from sagaharness import SagaHarness
+from sagaharness import CompensationGraph, SagaHarness, Step
 
 
 def notes(kind, events, search="explore", **definition):
@@ -45,3 +45,20 @@ def test_an_automatic_trigger_reaches_a_state_and_nothing_is_left_patched():
     before = dict(vars(Transition))
     assert notes(Machine, ["to_paid"], states=["new", "paid"], initial="new") == []
     assert vars(Transition) == before
+
+
+@pytest.mark.parametrize(("is_final", "verdict"), [(True, "passed"), (False, "inconclusive")])
+def test_a_machine_that_ends_in_no_final_state_is_asked_about(is_final, verdict):
+    class Order:
+        def __init__(self, bus):
+            holding = {"name": "holding", "on_enter": lambda *_: bus.publish("Hold", order="o1")}
+            states = ["new", holding, {"name": "done", "final": True}, {"name": "refused", "final": is_final}]
+            moves = [["placed", "new", "holding"], ["held", "holding", "done"], ["sold_out", "holding", "refused"]]
+            Machine(self, states=states, transitions=moves, initial="new")
+
+    graph = CompensationGraph(Step("Hold", undo="Free", returns="held", fails_with="sold_out"))
+    report = SagaHarness(Order, graph=graph).explore("placed", faults="error", raises=False)
+    assert report.verdict == verdict
+    assert [each.seen for each in report.questions] == ["After a fault, the machine stays in refused for ever."][
+        is_final:
+    ]
