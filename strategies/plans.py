@@ -44,7 +44,8 @@ def fault_plans(
 
     From a graph, that is foreseen. From a harness it is seen, by running the saga on `events` or else on the
     harness's own, so the plans also reach reads, the store and retries. `faults` and `targets` narrow the kinds, and
-    the calls or participants. A plan is shorter than `min_faults` only if nothing can follow it.
+    the calls or participants. A plan is shorter than `min_faults` only if nothing can follow it, or if it ends in an
+    outage of a thousand tries.
     Where a harness has instances or replicas that race, up to `max_pauses` pauses come after the faults.
     """
     if not (type(min_faults) is type(max_faults) is int and 0 <= min_faults <= max_faults):

@@ -97,7 +97,7 @@ class SagaMachine(RuleBasedStateMachine):
     def _pass_time(self, delay: timedelta) -> None:
         """A call is answered meanwhile if it would wait for longer than `max_delay`."""
         while (room := self._room()) < delay:
-            self._move(self.harness.advance_time, room)
+            self._move(self.harness.advance_time, room := max(room, timedelta(0)))  # A user's rule may have overrun it.
             delay -= room
             if self.harness.has_unanswered:
                 self.answer()

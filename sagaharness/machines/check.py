@@ -85,10 +85,8 @@ def _idle_timeouts(regions: Regions) -> Iterator[Finding]:
         if is_all_triggers and nodes and not any(m.trigger in state.on_timeout for at in nodes for m in at.moves):
             trigger = state.on_timeout[0]
             step = next((each.step.action for each in regions.steps if nodes[0] in regions.doing[each]), None)
-            message, advice = (
-                f"{name} has no way out when it times out",
-                f"Add a transition on {trigger} that leaves it.",
-            )
+            message = f"{name} has no way out when it times out"
+            advice = f"Add a transition on {trigger} that leaves it."
             yield Finding("stuck", step, message, cause="no_way_out", advice=advice, path=nodes[0].path())
 
 
