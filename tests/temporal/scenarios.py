@@ -114,8 +114,10 @@ SCENARIOS = {
         act("a", "fail", local=True, retry=tries(2, non_retryable_error_types=["valueerror"]))
     ),
     "a local timeout": only(act("a", ("ok", 9), local=True, start_to_close_timeout=1, retry=tries(2)), ["sleep", 1]),
+    # It passes in the second attempt. In the first, both timeouts would fall together, which can hang the real SDK.
     "a local deadline": only(
-        act("a", ("ok", 6), local=True, schedule_to_close_timeout=3, start_to_close_timeout=9), ["sleep", 1]
+        act("a", ("ok", 6), local=True, schedule_to_close_timeout=4, start_to_close_timeout=3, retry=tries(2)),
+        ["sleep", 1],
     ),
     "is missed in a backoff": only(
         act("a", "fail", "ok", local=True, schedule_to_close_timeout=3, retry={"initial_interval": 6})
