@@ -4,7 +4,7 @@ A guide offers a fault more often the likelier it is to fire and to lead somewhe
 Its `state` is all that it needs to know of the plan so far.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,6 +19,13 @@ from sagaharness.strategies.openings import Probed
 
 DEPEND_ON_THE_HARNESS: tuple[FaultKind, ...] = ("slow", "late", "crash_before", "crash_after", "cancel")
 REMEMBERED = 4096
+
+
+def by_target(faults: Iterable[Fault]) -> list[list[Fault]]:
+    groups: dict[str, list[Fault]] = {}
+    for fault in faults:
+        groups.setdefault(fault.target, []).append(fault)
+    return list(groups.values())
 
 
 class RunGuide:

@@ -17,7 +17,7 @@ from sagaharness.model.messages import name_of
 from sagaharness.model.step import Named
 from sagaharness.model.together import flattened
 from sagaharness.model.values import one_or_many
-from sagaharness.strategies.guides import REMEMBERED, GraphGuide, RunGuide
+from sagaharness.strategies.guides import REMEMBERED, GraphGuide, RunGuide, by_target
 from sagaharness.strategies.openings import Probed
 
 DICE = st.randoms(note_method_calls=False, use_true_random=False)
@@ -57,14 +57,12 @@ def fault_plans(
 
     @lru_cache(REMEMBERED)
     def next_faults(state: Hashable, may_end: bool) -> Choice | None:
-        by_target: dict[str, list[Fault]] = {}
-        for fault in filter(is_wanted, guide.faults(state)):
-            by_target.setdefault(fault.target, []).append(fault)
-        if not by_target and state == guide.start:
+        groups = by_target(filter(is_wanted, guide.faults(state)))
+        if not groups and state == guide.start:
             raise SetupError("No fault can be drawn for this saga. Check its events, and widen faults= or targets=.")
         # By target first, since Hypothesis picks evenly only from a short list. The last target comes first, so that
         # a position keeps its meaning when the shrinker drops an earlier fault.
-        return Choice((*[None] * may_end, *map(_choice, reversed(by_target.values())))) if by_target else None
+        return Choice((*[None] * may_end, *map(_choice, reversed(groups)))) if groups else None
 
     @lru_cache(REMEMBERED)
     def variants(state: Hashable, fault: Fault) -> Choice:

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
 from sagaharness.model.errors import SetupError
 from sagaharness.model.fault import Fault
-from sagaharness.strategies.guides import RunGuide
+from sagaharness.strategies.guides import RunGuide, by_target
 from sagaharness.strategies.timing import delays
 
 
@@ -119,11 +119,8 @@ class SagaMachine(RuleBasedStateMachine):
 
     def _next_fault(self) -> st.SearchStrategy[Fault]:
         guide, plan = _knowledge(type(self))[0], self.plan
-        by_target: dict[str, list[Fault]] = {}
-        for fault in self._faults_ahead():
-            by_target.setdefault(fault.target, []).append(fault)
         # By target first, or an event, which has one fault to a call's many, would seldom get it.
-        faults = st.sampled_from(list(by_target.values())).flatmap(st.sampled_from)
+        faults = st.sampled_from(by_target(self._faults_ahead())).flatmap(st.sampled_from)
         return faults.flatmap(lambda fault: st.sampled_from(guide.variants(plan, fault)))
 
 

@@ -20,11 +20,13 @@ from sagaharness.introspection.signatures import shape_of
 from sagaharness.introspection.user_data import ProcessMemory
 from sagaharness.kernel.awaiting import resolve
 from sagaharness.kernel.killing import is_control_flow
+from sagaharness.kernel.timers import micros
 from sagaharness.model.call import Call, unix_micros
 from sagaharness.model.errors import SetupError, suggestion
-from sagaharness.model.fault import seconds_in
+from sagaharness.model.fault import MONTH, Fault, seconds_in
 from sagaharness.model.finding import Question
 from sagaharness.model.graph import Graph
+from sagaharness.model.history import History
 from sagaharness.model.messages import fields_of
 from sagaharness.model.participant import Participant
 from sagaharness.model.values import one_or_many
@@ -121,6 +123,16 @@ class Recipe:
     def own_code(self) -> list[Any]:
         """The user's classes and functions from which a run is made."""
         return [*self.runtime.code, *(each.factory for each in self.cast.values())]
+
+    @property
+    def longest_delay(self) -> float:
+        return MONTH if self.max_delay is None else self.max_delay
+
+    def overdue(self, history: History) -> list[Fault]:
+        """The faults that held something for longer than `max_delay`. Such a run is not judged."""
+        if self.max_delay is None:
+            return []
+        return [fault for fault, delay in history.delays.items() if delay > micros(self.max_delay)]
 
     def starting_at(self, now: datetime, seed: int) -> "Recipe":
         """The same recipe, with another clock and seed."""

@@ -138,7 +138,7 @@ class _Drafter:
             if kind == "compensable" and (forward.stands_in_for or self._is_skipped(forward)):
                 options["optional"] = True
                 forward.guesses.append("It is taken for optional: the saga can go on without it.")
-                if self._is_skipped(forward) and not (forward.stands_in_for or self._has_fallback(forward)):
+                if not (forward.stands_in_for or self._has_fallback(forward)):
                     forward.ask(CARRIES_ON, MAY_BE_MISSED, "If it must happen, take out optional=True.")
             yield Step(forward.name, forward.undo, kind=kind, **options)
 

@@ -82,8 +82,7 @@ class Level:
 
 class Expander:
     def __init__(self, runner: Runner, scope: Scope) -> None:
-        most = runner.recipe.max_delay
-        self.runner, self.scope = runner, scope if most is None else replace(scope, longest_delay=most)
+        self.runner, self.scope = runner, replace(scope, longest_delay=runner.recipe.longest_delay)
         self.outages = LongOutages(runner)
 
     def roots(self) -> list[Branch]:
@@ -229,7 +228,7 @@ class Expansion:
     def _follow(self, plan: Plan, history: History, frontier: int, tick: int) -> list[tuple[Plan, int]]:
         """Keep a plan that passed for the next level, and give its variations."""
         expander = self.expander
-        overdue = expander.runner.overdue(history)
+        overdue = expander.runner.recipe.overdue(history)
         if not (self.level.is_last or overdue):
             self._keep(plan, frontier, history)
         pruned = self.level.is_last and not overdue

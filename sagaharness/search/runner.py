@@ -11,12 +11,11 @@ from sagaharness.judge.baseline import as_baseline
 from sagaharness.judge.evidence import Baseline, Evidence, Origins, Rerun, Summary
 from sagaharness.judge.judgement import Judgement, judge
 from sagaharness.kernel.exception_trace import trace_exceptions
-from sagaharness.kernel.timers import micros
 from sagaharness.machines.coverage import MachineCoverage, watch_transitions
 from sagaharness.model.cause import Cause
 from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError, nearest
-from sagaharness.model.fault import Fault, Plan
+from sagaharness.model.fault import Plan
 from sagaharness.model.finding import Finding
 from sagaharness.model.history import History
 from sagaharness.reports.explain import explain
@@ -96,7 +95,7 @@ class Runner:
                 with trace_exceptions(simulation.scheduler) if tracing else NO_TRACE as raised:
                     self.play(simulation, plan)
                     judgement = self.examine(simulation, baseline, rerun, is_baseline=not plan)
-                    if self.overdue(judgement.history):
+                    if self.recipe.overdue(judgement.history):
                         judgement = Judgement(judgement.history)
                     elif simulation.cut_short and any(cause not in known for cause in judgement.causes):
                         simulation.finish(patient=True)
@@ -118,12 +117,6 @@ class Runner:
     def observe(self, plan: Plan) -> History:
         """A fresh run that is not judged."""
         return self._rerun(plan, Rerun())
-
-    def overdue(self, history: History) -> list[Fault]:
-        """The faults that held something for longer than `max_delay`. Such a run is not judged."""
-        if (most := self.recipe.max_delay) is None:
-            return []
-        return [fault for fault, delay in history.delays.items() if delay > micros(most)]
 
     def play(self, simulation: Simulation, plan: Plan) -> None:
         for fault in plan:

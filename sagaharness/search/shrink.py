@@ -116,7 +116,7 @@ class Reducer:
             return f"It needs {needs}, the run {'passes' if passes else 'fails in another way'}."
         for supposing, nearest in _neighbours(plan, history, tried):
             other = self.run(nearest)
-            passes = not (other.violations or other.unknowns or self.runner.overdue(other.history))
+            passes = not (other.violations or other.unknowns or self.runner.recipe.overdue(other.history))
             if passes and all(fault in other.history.fired for fault in nearest):
                 return contrast(supposing, history, other.history)
         return ""

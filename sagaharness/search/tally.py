@@ -193,9 +193,9 @@ def _never_committed(runner: Runner) -> str:
 def _uncorrelated(runner: Runner) -> str | None:
     """The name of a handler's first event, if another such event differs from it."""
     history = runner.unfaulted.history
-    events = [each for each in history.deliveries if each.origin == "outside" and not each.starts]
     if runner.recipe.correlate or history.starts:
         return None
+    events = [each for each in history.deliveries if each.origin == "outside"]
     return next((each.name for each in events[1:] if each.name == events[0].name and not history.is_repeat(each)), None)
 
 

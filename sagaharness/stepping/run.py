@@ -15,7 +15,7 @@ from sagaharness.judge.judgement import Judgement
 from sagaharness.model.call import Call, moment
 from sagaharness.model.copies import copied
 from sagaharness.model.errors import SetupError
-from sagaharness.model.fault import LAST, MONTH, Fault, Plan
+from sagaharness.model.fault import LAST, Fault, Plan
 from sagaharness.model.finding import Finding
 from sagaharness.model.history import History
 from sagaharness.model.run import Run
@@ -166,8 +166,7 @@ class SteppedRun:
         if judgement.history.hurried_after is not None:
             looks = self._close_looks.setdefault((len(self.moves), self.plan), {})
             judgement = after_close_look(judgement, partial(self._replay, self.plan, closely=True), looks)
-        overdue = Runner(self.recipe, ()).overdue(judgement.history) if judgement.history.delays else ()
-        if any(fault.drawn for fault in overdue):
+        if any(fault.drawn for fault in self.recipe.overdue(judgement.history)):
             judgement.violations, judgement.unknowns = [], []  # As in a search.
         for listener in session.run_listeners:
             listener(self.recipe.graph, simulation.history)
@@ -232,8 +231,7 @@ class SteppedRun:
         history = self.simulation.history
         events = [event for event in history.deliveries if event.occurrence and not event.fault]
         undos = [call for call in history.calls if call.endpoint.role == "undo" and call.landed and not call.fault]
-        longest = MONTH if self.recipe.max_delay is None else self.recipe.max_delay
-        moments = [0.0, None, *[longest] * history.reads_clock]
+        moments = [0.0, None, *[self.recipe.longest_delay] * history.reads_clock]
         duplicates = [Fault("duplicate", each.name, each.occurrence, after=at) for each in events for at in moments]
         for duplicate in duplicates + [Fault("duplicate", undo.name, undo.occurrence) for undo in undos]:
             yield self._replay((*self.plan, duplicate)), duplicate

@@ -15,8 +15,8 @@ MOST_TIMERS = 8
 
 
 def openings_after(runner: Runner, plan: Plan) -> Openings:
-    history, most = runner.run(plan, stacks=bool(plan) and plan[-1].times > 1).history, runner.recipe.max_delay
-    scope = Scope() if most is None else Scope(longest_delay=most)
+    history = runner.run(plan, stacks=bool(plan) and plan[-1].times > 1).history
+    scope = Scope(longest_delay=runner.recipe.longest_delay)
     return replace(read_openings(plan, history, scope, {}), pauses=tuple(next_pauses(history, runner.recipe)))
 
 
